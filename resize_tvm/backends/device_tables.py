@@ -28,11 +28,12 @@ import tvm
 import tvm_ffi
 from tvm import te, tirx
 
+from topi_ref.sizes import ceil_div, maximum, minimum
+
 from .._tvm.expressions import Expr, element, int64
 from ..kernels.cpu.margins import Words
 from ..kernels.gpu.cuda_builder import CudaBuilder
 from ..plan.program import Array, Call, Routine, arrays_of
-from ..plan.sizes import ceil_div, maximum, minimum
 from ..schedules.cuda import exact_arithmetic
 from ..schedules.hoisting import nodes
 from .elementwise import blocks_of

@@ -10,6 +10,7 @@ import tvm
 import tvm_ffi
 from tvm import te, tirx
 
+from topi_ref.sizes import Size
 from topi_ref.spec import Spec
 
 from .._tvm.expressions import Expr, element, is_symbolic
@@ -21,7 +22,6 @@ from ..plan.evaluation import UnboundVariable
 from ..plan.plan import Epilogue, Operand, Plan, dense_strides
 from ..plan.program import Array
 from ..plan.serialization import from_json
-from ..plan.sizes import Size
 from .elementwise import Elementwise, blocks_of, read_elementwise
 
 _INDEX = ("int32", "int64")

@@ -9,6 +9,8 @@ from typing import Any
 from tvm import tirx
 from tvm.target import Target
 
+from topi_ref.sizes import explore, is_known, leaves
+
 from .._tvm.expressions import Expr, int64, is_symbolic
 from .._tvm.functions import buffer
 from .._tvm.requirements import assertion
@@ -16,7 +18,6 @@ from ..compute.planned import EMPTY_AXIS
 from ..devices.targets import KINDS
 from ..plan.linking import link, link_dynamic
 from ..plan.program import Array, Call, Knobs, Program, arrays_of
-from ..plan.sizes import explore, is_known, leaves
 from .device_tables import on_device
 from .functions import ResizeFunction
 from .lower import backend, try_lower

@@ -7,6 +7,8 @@ from functools import partial
 from tvm import tirx
 from tvm.target import Target
 
+from topi_ref.sizes import Size
+
 from ..kernels.alpha import with_alpha
 from ..kernels.cpu.alpha import alpha_call
 from ..kernels.cpu.isa import available
@@ -15,7 +17,6 @@ from ..kernels.cpu.qparams import observe
 from ..kernels.observers import replace_observers
 from ..plan.plan import Plan
 from ..plan.program import Knobs, KnobSpace, Program
-from ..plan.sizes import Size
 from ..schedules.llvm import schedule_loops
 from .portable import portable_program
 

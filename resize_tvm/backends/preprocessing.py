@@ -10,6 +10,7 @@ from tvm import te, tirx
 from tvm.target import Target
 
 from topi_ref.arrays import numpy_dtype
+from topi_ref.sizes import Size, equal, explore, leaves
 
 from .._tvm.expressions import Expr, int64
 from .._tvm.functions import buffer, size_vars
@@ -25,7 +26,6 @@ from ..plan.placement import Placement
 from ..plan.plan import Epilogue, Operand, Plan, dense_strides
 from ..plan.program import Array, Call, Knobs, Program, arrays_of
 from ..plan.recipe import Recipe
-from ..plan.sizes import Size, equal, explore, leaves
 from ..schedules.llvm import schedule_loops
 from .device_tables import Constants, on_device
 from .elementwise import blocks_of

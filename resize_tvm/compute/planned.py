@@ -8,6 +8,7 @@ from typing import Any
 
 from tvm import te, tirx
 
+from topi_ref.sizes import Size, Symbol, is_known, translate, variable
 from topi_ref.spec import Spec
 
 from .._tvm.expressions import Expr, int64, is_symbolic, plain
@@ -15,7 +16,6 @@ from .._tvm.requirements import require, safe_divisor
 from ..plan.evaluation import in_tir
 from ..plan.plan import Pass, Plan
 from ..plan.serialization import to_json
-from ..plan.sizes import Size, Symbol, is_known, translate, variable
 from .passes import AxisTaps, resample
 from .taps import compute_taps, kept_table, table
 

@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from tvm import te, tirx
 
+from topi_ref.sizes import is_known, maximum
+
 from .._tvm.expressions import Expr, chosen, clamp, int64
 from ..plan.evaluation import as_expression
 from ..plan.placement import Placement
 from ..plan.recipe import Recipe
-from ..plan.sizes import is_known, maximum
 from .planned import Variables, compute_resize
 
 RECIPE = "resize_tvm.recipe"

@@ -16,6 +16,7 @@ from contextlib import contextmanager
 from tvm import relax, te, tirx
 
 from topi_ref.conventions.arguments import as_scale
+from topi_ref.sizes import Size
 from topi_ref.spec import Spec
 
 from .._tvm.expressions import Expr, is_symbolic
@@ -26,7 +27,6 @@ from ..compute.taps import Taps
 from ..kernels.tables import axis_tables
 from ..plan.plan import Pass, Plan
 from ..plan.program import Array, Call, Program
-from ..plan.sizes import Size
 from ..runtime.host import fill_tables
 from .host_calls import check_limits
 from .scalars import typed

@@ -9,13 +9,13 @@ from tvm import relax, tirx
 from topi_ref import conventions
 from topi_ref.conventions import onnx_rules
 from topi_ref.conventions.arguments import as_list, crop_regions, simplest_fraction
+from topi_ref.sizes import equal, maximum, select
 from topi_ref.spec import Spec
 from topi_ref.spec.axis import MAX_LENGTH
 
 from .._tvm.expressions import Expr, int64, is_symbolic
 from ..plan.geometry import Ratio, region_parts
 from ..plan.plan import Pass
-from ..plan.sizes import equal, maximum, select
 from . import host_calls
 from .emit import DynamicResize, emit_spec, stand_in
 from .scalars import same, scaled_length

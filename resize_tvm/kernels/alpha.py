@@ -11,11 +11,12 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+from topi_ref.sizes import Size
+
 from .._tvm.expressions import Expr
 from ..compute.arithmetic import premultiply, unpremultiply
 from ..plan.plan import Plan
 from ..plan.program import Array, Call, Program
-from ..plan.sizes import Size
 
 
 class AlphaStep(NamedTuple):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from tvm import s_tir, te, tirx
 
+from topi_ref.sizes import Size
 from topi_ref.spec.axis import Lattice
 from topi_ref.spec.rule import Rule
 
@@ -15,7 +16,6 @@ from .._tvm.functions import size_vars
 from ..compute.taps import FIXED_WEIGHTS, compute_taps
 from ..plan.plan import Pass, TorchNearest
 from ..plan.program import Array, Call
-from ..plan.sizes import Size
 from .gradient import transposed_weights, window_starts
 
 _SIZES = ("n", "m", "span", "width", "first", "count", "align", *Lattice._fields)

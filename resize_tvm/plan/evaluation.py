@@ -10,8 +10,9 @@ from typing import Any
 
 from tvm import tirx
 
+from topi_ref.sizes import Branch, Size, Symbol, translate
+
 from .._tvm.expressions import Expr, int64
-from .sizes import Branch, Size, Symbol, translate
 
 _IN_TIR = {"min": tirx.min, "max": tirx.max, "eq": tirx.EQ}
 _ARITHMETIC = {

@@ -11,10 +11,9 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
 
+from topi_ref.sizes import Size, ceil_div, equal, maximum, minimum, select, staged
 from topi_ref.spec.axis import MAX_LENGTH, Lattice
 from topi_ref.spec.rule import FOOTPRINT_FILTERS, SUPPORT, Rule
-
-from .sizes import Size, ceil_div, equal, maximum, minimum, select, staged
 
 Ratio = tuple[Size, Size]
 """1 / scale, as a numerator and a positive denominator that are bounded as by `short_scale`."""

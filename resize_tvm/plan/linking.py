@@ -27,6 +27,8 @@ from typing import Any
 
 from tvm import tirx
 
+from topi_ref.sizes import Branch, Size, Symbol, leaves, translate
+
 from .._tvm.builder import let, loop
 from .._tvm.cuda_variables import with_hidden_sizes
 from .._tvm.expressions import Expr, int64
@@ -36,7 +38,6 @@ from .._tvm.lowering import without_blocks
 from .._tvm.temporaries import checked
 from .evaluation import in_tir
 from .program import Array, Call, Program, Routine, arrays_of, lay_out
-from .sizes import Branch, Size, Symbol, leaves, translate
 
 
 def link(calls: Sequence[Call], params: Sequence[Array] | Mapping[Array, Expr]) -> tirx.PrimFunc:

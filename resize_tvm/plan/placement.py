@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from .sizes import Size, maximum, minimum
+from topi_ref.sizes import Size, maximum, minimum
 
 Pair = tuple[Size, Size]
 """A height and a width."""

@@ -19,13 +19,13 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from topi_ref.sizes import Size, decided, is_known, minimum
 from topi_ref.spec import FLOATS, TWO_PASS, Spec
 from topi_ref.spec.axis import Lattice
 from topi_ref.spec.rule import Rule
 
 from .geometry import Ratio, lattice_of, span_of
 from .program import Array
-from .sizes import Size, decided, is_known, minimum
 
 MOST_UNROLLED = 4
 """Windows of up to this many taps are unrolled, which is several times faster than a loop."""

@@ -16,8 +16,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from tvm import tirx
 
+from topi_ref.sizes import Size
+
 from .._tvm.expressions import itemsize
-from .sizes import Size
 
 ALIGNMENT = 64
 Knobs = Mapping[str, int | str]

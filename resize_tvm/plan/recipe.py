@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from topi_ref import conventions
 from topi_ref.conventions import pillow_rules
+from topi_ref.sizes import Size, is_known
 from topi_ref.spec import Spec
 
 from .placement import Placement, by_shorter_side, fitted
 from .plan import Pass, Plan
-from .sizes import Size, is_known
 from .torch_passes import takes_small_kernel, torch_pass
 
 FORMAT_VERSION = 1

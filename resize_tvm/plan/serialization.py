@@ -6,11 +6,11 @@ import json
 from dataclasses import astuple
 from typing import Any
 
+from topi_ref.sizes import Symbol, symbol, translate
 from topi_ref.spec.axis import Lattice
 from topi_ref.spec.rule import Rule
 
 from .plan import Pass, Plan, TorchNearest
-from .sizes import Symbol, symbol, translate
 
 FORMAT_VERSION = 1
 

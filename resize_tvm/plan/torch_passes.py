@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 from topi_ref.conventions.arguments import simplest_fraction
 from topi_ref.conventions.torch_rules import SMALL_OUTPUT
+from topi_ref.sizes import Size, equal, is_known, maximum, select
 from topi_ref.spec.rule import Rule
 
 from .geometry import short_scale
 from .plan import Pass, Plan, TorchNearest
-from .sizes import Size, equal, is_known, maximum, select
 
 
 class Scale(NamedTuple):

@@ -7,13 +7,13 @@ from typing import Any
 
 from tvm import te, topi
 
+from topi_ref.sizes import is_known
 from topi_ref.spec.axis import check_length
 
 from .._tvm.expressions import is_symbolic, plain
 from ..compute.planned import Variables
 from ..compute.preprocessing import compute_preprocess
 from ..plan.recipe import Recipe
-from ..plan.sizes import is_known
 from .arguments import checked_recipe
 from .images import allocate, check_channels, read_image
 from .running import run

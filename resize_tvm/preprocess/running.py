@@ -10,11 +10,12 @@ from functools import lru_cache, partial
 
 import numpy as np
 
+from topi_ref.sizes import Size, is_known, variable
+
 from ..backends.preprocessing import Packing, portable_preprocess, preprocess_program
 from ..devices.targets import host_target
 from ..plan.program import Knobs
 from ..plan.recipe import Recipe
-from ..plan.sizes import Size, is_known, variable
 from ..runtime.arrays import NumpyArrays
 from ..runtime.cuda.launching import Place
 from ..runtime.cuda.symbolic import SymbolicLaunches

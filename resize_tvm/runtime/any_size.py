@@ -6,13 +6,13 @@ from collections import deque
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from topi_ref.sizes import Size, variable
 from topi_ref.spec import Spec
 
 from .._tvm.expressions import itemsize
 from ..backends.lower import try_lower
 from ..devices.targets import host_target
 from ..plan.plan import Plan, dense_strides
-from ..plan.sizes import Size, variable
 from ..plan.torch_passes import Scale, Variant
 from .arrays import Kind, Order
 from .cuda.launching import Place

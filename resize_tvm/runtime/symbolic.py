@@ -10,10 +10,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from topi_ref.sizes import Size, Symbol, explore, variable
+
 from ..devices.targets import host_target
 from ..plan.evaluation import as_function
 from ..plan.program import Array, Call, Program, arrays_of, lay_out
-from ..plan.sizes import Size, Symbol, explore, variable
 from .arrays import NumpyArrays
 from .cache import compiled
 from .host import Arena, make_calls

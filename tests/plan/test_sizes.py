@@ -10,7 +10,8 @@ from tvm import te
 from resize_tvm.plan.evaluation import as_expression, as_function
 from resize_tvm.plan.plan import Pass, Plan
 from resize_tvm.plan.serialization import from_json, to_json
-from resize_tvm.plan.sizes import (
+from resize_tvm.plan.torch_passes import Scale, torch_pass
+from topi_ref.sizes import (
     ceil_div,
     decided,
     equal,
@@ -21,7 +22,6 @@ from resize_tvm.plan.sizes import (
     select,
     variable,
 )
-from resize_tvm.plan.torch_passes import Scale, torch_pass
 from topi_ref.spec.axis import Axis
 from topi_ref.spec.rule import COORDINATES, Rule
 

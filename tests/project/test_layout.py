@@ -26,7 +26,7 @@ LAYERS = [
 ]
 """From the bottom up. A part imports only itself and parts of lower layers."""
 USE_THE_REFERENCE = {"tools", "cli"}
-SHARED = ("arrays", "cache.store", "conventions", "spec", "__file__")
+SHARED = ("arrays", "cache.store", "conventions", "sizes", "spec", "__file__")
 """All of topi_ref that kernels may import. None of it computes a weight or an output."""
 
 

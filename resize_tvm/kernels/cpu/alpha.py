@@ -14,10 +14,11 @@ from typing import NamedTuple
 
 from tvm import tirx
 
+from topi_ref.sizes import Size, is_known
+
 from ..._tvm.builder import Builder, let, loop
 from ..._tvm.expressions import Expr, int64, like
 from ...plan.program import Call
-from ...plan.sizes import Size, is_known
 from ..alpha import AlphaStep, weighed
 from .vectors import Memory, VectorLoop, size
 

@@ -16,11 +16,12 @@ from typing import NamedTuple
 
 from tvm import tirx
 
+from topi_ref.sizes import Size, ceil_div, is_known, round_up
+
 from ..._tvm.builder import let, loop
 from ..._tvm.expressions import Expr, int64, itemsize
 from ...plan.plan import Pass
 from ...plan.program import Arguments, Call
-from ...plan.sizes import Size, ceil_div, is_known, round_up
 from ..tables import axis_tables
 from .lerp import byte_lerp
 from .sums import Sums

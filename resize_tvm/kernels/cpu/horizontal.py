@@ -14,9 +14,10 @@ from __future__ import annotations
 from functools import lru_cache, reduce
 from typing import NamedTuple
 
+from topi_ref.sizes import Size, ceil_div, equal, is_known, minimum
+
 from ..._tvm.expressions import itemsize
 from ...plan.plan import Pass
-from ...plan.sizes import Size, ceil_div, equal, is_known, minimum
 from .blend import blend_cost
 from .permute import Permute
 from .quads import in_quads

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from topi_ref.sizes import Size, is_known, maximum, minimum
 from topi_ref.spec import FLOATS
 
 from ..._tvm.expressions import itemsize
 from ...plan.plan import MOST_UNROLLED, Epilogue, Operand, Pass, dense_strides
 from ...plan.program import Arguments, Array, Call, Knobs
-from ...plan.sizes import Size, is_known, maximum, minimum
 from ..tables import prefixed
 from .blend import Blend, plan_blend, vector_loop_for
 from .horizontal import Candidate, candidates_for, choose, distance_of

@@ -14,8 +14,9 @@ from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
+from topi_ref.sizes import Size
+
 from ...plan.program import Arguments
-from ...plan.sizes import Size
 
 _LEAST_OUTER = 2
 """Planes are indexed by at least two dims, so that views and dense arrays share kernels."""

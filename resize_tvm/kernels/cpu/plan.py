@@ -13,12 +13,12 @@ import math
 import os
 from functools import cache
 
+from topi_ref.sizes import Size, is_known, maximum, minimum
 from topi_ref.spec import FLOATS, TWO_PASS
 
 from ..._tvm.expressions import itemsize
 from ...plan.plan import Plan
 from ...plan.program import Array, Call, Knobs, Program
-from ...plan.sizes import Size, is_known, maximum, minimum
 from .horizontal import candidates_for, choose
 from .kernel_planner import KernelArrays, KernelPlanner, Stage
 from .sums import Fixed16Sums, Fixed22Sums, RealSums, Rounded16Sums, Sums

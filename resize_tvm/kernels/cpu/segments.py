@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from tvm import tirx
 
+from topi_ref.sizes import Size, ceil_div, maximum, minimum, select
+
 from ..._tvm.builder import Builder, Variable, let, loop
 from ..._tvm.expressions import Expr, bits, int64, itemsize
 from ...compute.taps import FIXED_WEIGHTS
 from ...plan.plan import Pass
 from ...plan.program import Arguments, Array, Call
-from ...plan.sizes import Size, ceil_div, maximum, minimum, select
 from ..tables import axis_tables
 from .permute import Permute
 from .sums import Sums

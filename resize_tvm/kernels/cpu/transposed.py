@@ -22,11 +22,12 @@ from typing import NamedTuple
 
 from tvm import tirx
 
+from topi_ref.sizes import Size, maximum, round_up
+
 from ..._tvm.builder import Variable, current, let, loop
 from ..._tvm.expressions import Expr, bits, int64, like, splat
 from ...plan.plan import Pass
 from ...plan.program import Arguments, Call
-from ...plan.sizes import Size, maximum, round_up
 from ..tables import axis_tables
 from .permute import write_block
 from .segments import SUBPIXELS

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 
 from tvm import tirx
 
+from topi_ref.sizes import ceil_div, is_known
+
 from ...plan.program import Call
-from ...plan.sizes import ceil_div, is_known
 from ..alpha import AlphaStep, weighed
 from .cuda_builder import MOST_NARROW, CudaBuilder, divisor
 

@@ -17,13 +17,13 @@ from contextlib import AbstractContextManager, contextmanager
 
 from tvm import tirx
 
+from topi_ref.sizes import Size, maximum
 from topi_ref.spec import INTEGERS
 
 from ..._tvm.builder import Builder
 from ..._tvm.cuda_source import with_headers
 from ..._tvm.cuda_variables import with_unsigned_variables
 from ..._tvm.expressions import Expr, element, lanes_of
-from ...plan.sizes import Size, maximum
 
 WARP = 32
 """The threads that execute an instruction together."""

@@ -14,10 +14,11 @@ from dataclasses import dataclass
 
 from tvm import tirx
 
+from topi_ref.sizes import ceil_div
+
 from ..._tvm.expressions import Expr, chosen, itemsize
 from ...plan.placement import Placement
 from ...plan.program import Array, Call
-from ...plan.sizes import ceil_div
 from ..cpu.margins import Words
 from .cuda_builder import MOST_NARROW, CudaBuilder
 from .memory import WIDEST, Vectors

@@ -20,12 +20,12 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 
+from topi_ref.sizes import Size, is_known, minimum, round_up
 from topi_ref.spec import FLOATS, TWO_PASS
 
 from ..._tvm.expressions import itemsize
 from ...plan.plan import MOST_UNROLLED, Pass, Plan
 from ...plan.program import Array, Call, KnobSpace, Program
-from ...plan.sizes import Size, is_known, minimum, round_up
 from .cuda_builder import MOST_NARROW
 from .knobs import AUTO, Choices
 from .memory import SECTOR, WIDEST

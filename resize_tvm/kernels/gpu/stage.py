@@ -6,9 +6,10 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from topi_ref.sizes import Size, is_known
+
 from ...plan.plan import MOST_UNROLLED, Epilogue, Pass, dense_strides
 from ...plan.program import Arguments, Array, Call
-from ...plan.sizes import Size, is_known
 from ..tables import axis_tables, prefixed
 from .cuda_builder import divisor
 from .output import Store

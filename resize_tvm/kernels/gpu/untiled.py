@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 
+from topi_ref.sizes import Size, ceil_div, is_known, minimum
+
 from ..._tvm.expressions import itemsize
 from ...plan.program import Call
-from ...plan.sizes import Size, ceil_div, is_known, minimum
 from .cuda_builder import WARP, divisor
 from .direct import Direct
 from .knobs import Choices

@@ -17,10 +17,11 @@ from typing import Any
 import tvm
 from tvm import tirx
 
+from topi_ref.sizes import Size, maximum, minimum
+
 from ..._tvm.expressions import Expr, element
 from ..._tvm.host_code import ALLOCATE, FREE, IDENTITY
 from ...plan.program import Array
-from ...plan.sizes import Size, maximum, minimum
 
 Frame = list[Any]
 """The values of the variables, by slot. Slot 0 is the list of the launches so far."""

@@ -18,9 +18,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from topi_ref.sizes import Size, Symbol
+
 from ...devices import driver
 from ...plan.program import Array, Program, arrays_of, lay_out
-from ...plan.sizes import Size, Symbol
 from ..symbolic import WORKSPACE, HostCalls, Planner, SymbolicProgram, X, Y, constant_addresses
 from .code import launches
 from .launching import Place, function_of, keep_for_graph, lasting_tables

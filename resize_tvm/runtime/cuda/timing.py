@@ -20,10 +20,11 @@ from ctypes import byref, c_float, c_size_t, c_uint64, c_void_p
 
 import numpy as np
 
+from topi_ref.sizes import round_up
+
 from ...devices import driver
 from ...devices.targets import cuda_target
 from ...plan.program import Program
-from ...plan.sizes import round_up
 from .launching import DeviceProgram
 from .rotation import CACHES, Rotation
 

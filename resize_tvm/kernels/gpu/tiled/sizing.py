@@ -11,9 +11,10 @@ import math
 
 import numpy as np
 
+from topi_ref.sizes import Size, ceil_div, is_known, maximum, minimum, round_up, select
+
 from ...._tvm.expressions import itemsize
 from ....plan.program import Arguments, Call
-from ....plan.sizes import Size, ceil_div, is_known, maximum, minimum, round_up, select
 from ...gradient import window_starts
 from ..cuda_builder import WARP, divisor
 from ..knobs import Choices

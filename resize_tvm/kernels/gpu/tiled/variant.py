@@ -8,10 +8,10 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from topi_ref.sizes import is_known
 from topi_ref.spec import TWO_PASS
 
 from ...._tvm.expressions import itemsize
-from ....plan.sizes import is_known
 from ..cuda_builder import WARP
 from ..knobs import Choices
 from ..memory import WIDEST
