@@ -15,7 +15,8 @@ import sys
 import textwrap
 from pathlib import Path
 
-from ..tools.atomic import check_writable, replacing
+from topi_ref.atomic import check_writable, replacing
+
 from . import options, output
 
 _WIDE = 180

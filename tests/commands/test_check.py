@@ -22,8 +22,8 @@ from resize_tvm.cli import main
 from resize_tvm.tools.checking import attempts, engines, findings, probes
 from resize_tvm.tools.checking.pool import Pool
 from resize_tvm.tools.checking.sites import ResizeCall
-from resize_tvm.tools.workers import Crash
 from topi_ref import resize
+from topi_ref.workers import Crash
 
 HOSTILE = '../<script>alert(1)</script>"""\n\x1b[2J[red]{x}\u202e\\'
 LETTERBOX = {"keep_aspect_ratio_policy": "not_larger"}

@@ -9,7 +9,7 @@ import pytest
 from PIL import ExifTags, Image, ImageCms
 
 from resize_tvm.tools import files
-from resize_tvm.tools.atomic import replacing
+from topi_ref.atomic import replacing
 
 
 def noise(rng, *shape, dtype="uint8"):

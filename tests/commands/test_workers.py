@@ -1,4 +1,4 @@
-"""The worker processes of `check` and `tune`."""
+"""The worker processes of `conform`, `check` and `tune`."""
 
 import os
 import time
@@ -10,11 +10,10 @@ import pytest
 from tools import start_python
 from waiting import has_ended, wait_until
 
-from resize_tvm.tools import workers
-from resize_tvm.tools.workers import Crash, Hopeless, JobFailed, Workers
+from topi_ref.workers import Crash, Hang, Hopeless, JobFailed, Workers
 
 
-def test_an_error_a_crash_or_a_hang_costs_one_job(monkeypatch):
+def test_an_error_a_crash_or_a_hang_costs_one_job():
     with Workers(SEVEN="7") as pool:
         with pytest.raises(JobFailed, match="ValueError: invalid literal"):
             pool.submit(1, int, "x").result()
@@ -24,11 +23,19 @@ def test_an_error_a_crash_or_a_hang_costs_one_job(monkeypatch):
         with pytest.raises(Crash, match=r"status 3 \(last words\)"):
             pool.call(exec, "import os; os.write(1, b'last words'); os._exit(3)")
         assert pool.call(os.getenv, "SEVEN") == "7"
-        monkeypatch.setattr(workers, "TIME_LIMIT", 0.05)
-        with pytest.raises(Crash, match="no result after"):
-            pool.call(time.sleep, 600)
+        assert pool.call(os.read, 0, 1) == b""  # A job cannot swallow the next one.
+    with Workers(seconds=0.05) as pool, pytest.raises(Hang, match="no result after"):
+        pool.call(time.sleep, 600)
     with pytest.raises(Hopeless, match="stopped"):
         pool.call(int)
+
+
+def test_a_job_that_spoils_its_process_gets_the_worker_replaced():
+    with Workers() as pool:
+        first = pool.call(os.getpid)
+        with pytest.raises(Crash, match="illegal access"):
+            pool.call(exec, "from topi_ref.workers import Crash; raise Crash('illegal access')")
+        assert has_ended(first) and pool.call(os.getpid) != first
 
 
 @pytest.mark.parametrize(
@@ -41,7 +48,7 @@ def test_a_worker_that_cannot_start_is_no_fault_of_the_job(prepare, error):
 
 def test_a_killed_parent_leaves_no_process_and_no_file(tmp_path):
     code = """
-        from resize_tvm.tools.workers import Workers
+        from topi_ref.workers import Workers
         pool = Workers()
         print(pool.call(eval, "__import__('subprocess').Popen(['sleep', '600']).pid"), flush=True)
         pool.call(__import__("time").sleep, 600)

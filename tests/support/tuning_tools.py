@@ -12,8 +12,8 @@ from resize_tvm.runtime.database import Machine, Records
 from resize_tvm.runtime.threads import thread_count
 from resize_tvm.tools.tuning.local import Local
 from resize_tvm.tools.tuning.space import Space
-from resize_tvm.tools.workers import Hopeless, JobFailed, Workers
 from topi_ref import conventions
+from topi_ref.workers import Hopeless, JobFailed, Workers
 
 SPEC = conventions.torch((1, 2, 20, 48), "float32", (40, 96), mode="nearest")
 """Nearest compiles fastest."""

@@ -6,8 +6,9 @@ import math
 from pathlib import Path
 from typing import Any
 
+from topi_ref.atomic import check_writable, replacing
+
 from ...frontends.extras import require
-from ..atomic import check_writable, replacing
 from .results import FLOOR, Report, Row
 
 _FORMATS = ("png", "svg", "pdf")

@@ -15,8 +15,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from topi_ref.workers import TIME_LIMIT
+
 from ...frontends.extras import require
-from ..workers import TIME_LIMIT
 from .sites import given_shape, pattern
 
 onnx = require("onnx", "onnx")

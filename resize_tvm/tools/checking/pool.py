@@ -11,8 +11,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from topi_ref.workers import Crash, Workers, without_torch
+
 from ...runtime.cgroups import cpu_quotas
-from ..workers import Crash, Workers, without_torch
 from . import attempts, engines
 from .attempts import CANNOT_RUN, CRASHED, Attempt
 from .imports import Import, attempt_import

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from topi_ref import resize
+from topi_ref.atomic import replacing
 from topi_ref.diagnose.compare import tolerance
 
 from ..._tvm.versions import PINS
-from ..atomic import replacing
 from ..tflite_model import one_resize
 from . import sampler_engines
 from .attempts import OK, Attempt

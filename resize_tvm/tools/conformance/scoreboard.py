@@ -12,8 +12,8 @@ import numpy as np
 import topi_ref
 from topi_ref.conformance.report import Report
 from topi_ref.spec.rule import check_choice
+from topi_ref.workers import Workers, without_torch
 
-from ..workers import Workers, without_torch
 from .engines import ENGINES, Engine
 
 

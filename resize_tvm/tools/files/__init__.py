@@ -6,7 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from ..atomic import check_writable, replacing
+from topi_ref.atomic import check_writable, replacing
+
 from . import images, npy
 from .loaded import Loaded
 from .npy import layout_of

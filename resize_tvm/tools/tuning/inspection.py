@@ -8,12 +8,12 @@ from dataclasses import replace
 from typing import Any
 
 from topi_ref.spec import Spec
+from topi_ref.workers import JobFailed, Workers
 
 from ..._tvm.interrupts import interruptible
 from ...runtime.cuda import compilers, emulation, nvcc
 from ...runtime.cuda.code import launches
 from ...runtime.threads import thread_count
-from ..workers import JobFailed, Workers
 from .candidates import Candidate
 from .inputs import mismatch, noise
 from .ranking import shortlist

@@ -10,6 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from tvm.target import Target
 
+from topi_ref.workers import Hopeless
+
 from ...devices import driver
 from ...devices.targets import is_cuda
 from ...frontends.extras import require
@@ -20,7 +22,6 @@ from ...runtime.host import check_runnable
 from ...runtime.kernel import Kernel
 from ...runtime.threads import limited, thread_count
 from ..timing import Timed, interleaved
-from ..workers import Hopeless
 from .candidates import Candidate
 from .inputs import junk, mismatch, noise
 from .verdict import Timing

@@ -18,9 +18,10 @@ import tvm_ffi
 from tvm.ir.utils import derived_object
 from tvm.s_tir import meta_schedule as ms
 
+from topi_ref.workers import Hopeless, JobFailed, Workers
+
 from ...plan.program import Knobs
 from ...runtime.threads import thread_count
-from ..workers import Hopeless, JobFailed, Workers
 from .candidates import Candidate
 from .local import Local
 from .remote import Remote

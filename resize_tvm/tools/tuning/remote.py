@@ -23,6 +23,8 @@ from tvm import rpc, tirx
 from tvm.support import tar
 from tvm.target import Target
 
+from topi_ref.workers import TIME_LIMIT, Hopeless
+
 from ..._tvm.cuda_source import source_only
 from ...devices.targets import (
     TargetLike,
@@ -34,7 +36,6 @@ from ...devices.targets import (
 )
 from ...plan.linking import link
 from ...runtime.host import fill_tables
-from ..workers import TIME_LIMIT, Hopeless
 from . import remote_graph
 from .candidates import Candidate
 from .inputs import junk, mismatch, noise

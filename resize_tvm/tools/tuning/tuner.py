@@ -13,6 +13,7 @@ from typing import Any
 from tvm.s_tir import meta_schedule as ms
 
 from topi_ref.spec import Spec
+from topi_ref.workers import JobFailed, Workers
 
 from ..._tvm.interrupts import interruptible
 from ...backends.lower import lower
@@ -21,7 +22,6 @@ from ...devices.targets import TargetLike, parse_target, resolve_target
 from ...plan.program import Knobs
 from ...runtime.database import Machine, Records, Trial
 from ..memory import check_memory
-from ..workers import JobFailed, Workers
 from . import inspection
 from .local import Local
 from .measure import Bench, Builder, Runner

@@ -1,4 +1,4 @@
-"""Child processes that compile and run kernels, so that a crash or a hang loses only one job.
+"""Child processes for engines and kernels, so that a crash or a hang loses only one job.
 
 The existing process pools do not fit. `multiprocessing` would run the caller's main script again.
 In TVM's ``PopenPoolExecutor`` each worker spends seconds importing torch, and a busy worker
@@ -36,7 +36,15 @@ class JobFailed(ChildProcessError):
 
 
 class Crash(JobFailed):
-    """A worker died or hung. The message says how."""
+    """A worker died or hung. The message says how.
+
+    A job raises this itself if it has left its process unfit for other jobs, as an illegal access
+    on a GPU does. The worker is then replaced.
+    """
+
+
+class Hang(Crash):
+    """A job gave no result in time, and its worker was killed."""
 
 
 class Hopeless(OSError):
@@ -62,8 +70,10 @@ def serve(folder: str) -> None:
 
     Stdin closes if the parent is killed. The worker then removes ``folder`` and ends, even mid-job.
     """
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # TVM's importers print, which must not get mixed into the results.
+    requests, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    # Whatever a job reads or prints must not get mixed into those two streams.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
     with suppress(ImportError):
         import resource
 
@@ -73,7 +83,7 @@ def serve(folder: str) -> None:
     def listen() -> None:
         with suppress(EOFError, pickle.UnpicklingError):
             while True:
-                jobs.put(pickle.load(sys.stdin.buffer))
+                jobs.put(pickle.load(requests))
         shutil.rmtree(folder, ignore_errors=True)
         _end_group(os.getpid())
 
@@ -82,7 +92,7 @@ def serve(folder: str) -> None:
         try:
             function, arguments = pickle.loads(jobs.get())
             answer = function(*arguments)
-        except (Hopeless, ImportError) as error:
+        except (Crash, Hopeless, ImportError) as error:
             answer = error
         except Exception as error:
             answer = JobFailed(f"{type(error).__name__}: {str(error).strip()[:500]}")
@@ -97,11 +107,12 @@ def _ending(status: int) -> str:
 
 
 class _Worker:
-    def __init__(self, folder: Path, environment: Mapping[str, str]) -> None:
+    def __init__(self, folder: Path, environment: Mapping[str, str], echo: bool) -> None:
+        self.echo = echo
         self.log = tempfile.TemporaryFile(buffering=0, dir=folder)  # noqa: SIM115
         # In a session of its own it gets no Ctrl-C. Its temporary files are kept in ``folder``.
         self.process: Any = subprocess.Popen(
-            [sys.executable, "-c", _START, folder, *map(str, sys.path)],
+            [sys.executable, "-u", "-c", _START, folder, *map(str, sys.path)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self.log,
@@ -110,31 +121,39 @@ class _Worker:
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),  # the same on Windows
         )
 
-    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+    def call(self, seconds: float, function: Callable[..., Any], *arguments: Any) -> Any:
         """Returns the job's result. If the job fails, the error is returned and not raised."""
         job, process = pickle.dumps((function, arguments)), self.process
-        deadline, watchdog = time.monotonic() + TIME_LIMIT, threading.Timer(TIME_LIMIT, self.kill)
+        deadline, watchdog = time.monotonic() + seconds, threading.Timer(seconds, self.kill)
         watchdog.daemon = True
         watchdog.start()
         try:
             pickle.dump(job, process.stdin)
             process.stdin.flush()
-            return pickle.load(process.stdout)
+            answer = pickle.load(process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
-            late, last = time.monotonic() >= deadline, self._last_line()
+            late = time.monotonic() >= deadline
+            last_line = self._printed().strip().rpartition("\n")[2][:300]
+            last_words = f" ({last_line})" if last_line else ""
             self.close()
-            hung = f"there was no result after {TIME_LIMIT:g} s"
-            ending = hung if late else _ending(process.returncode)
-            return Crash(f"{ending} ({last})" if last else ending)
+            if late:
+                return Hang(f"there was no result after {seconds:g} s{last_words}")
+            return Crash(_ending(process.returncode) + last_words)
         finally:
             watchdog.cancel()
-            if not self.log.closed:
-                self.log.truncate(self.log.seek(0))
+        self._printed()
+        if isinstance(answer, Crash):
+            self.close()
+        return answer
 
-    def _last_line(self) -> str:
-        """Returns the last line that this job printed."""
+    def _printed(self) -> str:
+        """Returns what the last job printed, and empties the log."""
         self.log.seek(0)
-        return self.log.read().decode(errors="replace").strip().rpartition("\n")[2][:300]
+        text = self.log.read().decode(errors="replace")
+        self.log.truncate(self.log.seek(0))
+        if self.echo:
+            print(text, end="", file=sys.stderr)
+        return text
 
     def kill(self) -> None:
         if self.process.returncode is None:
@@ -152,11 +171,19 @@ class Workers:
     """Worker processes, started whenever a job finds none idle, and a shared temporary ``folder``.
 
     Each worker gets the extra variables ``environment`` and runs ``prepare`` before its first job.
-    Leaving the ``with`` block, for whatever reason, ends them all.
+    A job may take ``seconds``. With ``echo``, what it prints is copied to standard error. Leaving
+    the ``with`` block, for whatever reason, ends all the workers.
     """
 
-    def __init__(self, prepare: Callable[[], None] = without_torch, **environment: str) -> None:
+    def __init__(
+        self,
+        prepare: Callable[[], None] = without_torch,
+        seconds: float = TIME_LIMIT,
+        echo: bool = False,
+        **environment: str,
+    ) -> None:
         self._prepare, self._environment = prepare, environment
+        self._seconds, self._echo = seconds, echo
         self._temporary = tempfile.TemporaryDirectory("", "resize-tvm-", ignore_cleanup_errors=True)
         self.folder = Path(self._temporary.name)
         self._lock = threading.Lock()
@@ -171,8 +198,8 @@ class Workers:
                 raise Hopeless("the workers have been stopped")
             if self._idle:
                 return self._idle.pop()
-            self._all.append(worker := _Worker(self.folder, self._environment))
-        error = worker.call(self._prepare)
+            self._all.append(worker := _Worker(self.folder, self._environment, self._echo))
+        error = worker.call(TIME_LIMIT, self._prepare)
         if isinstance(error, JobFailed):
             raise Hopeless(f"cannot start a worker process: {error}")
         if error:
@@ -182,7 +209,7 @@ class Workers:
     def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """Returns ``function(*arguments)``, computed in a worker that has no other job."""
         worker = self._borrow()
-        answer = worker.call(function, *arguments)
+        answer = worker.call(self._seconds, function, *arguments)
         if not isinstance(answer, Crash):
             with self._lock:
                 self._idle.append(worker)
@@ -191,7 +218,10 @@ class Workers:
         return answer
 
     def lane(self, width: int) -> ThreadPoolExecutor:
-        """Returns an executor of ``width`` threads, which limits how many jobs run at once."""
+        """Returns an executor of ``width`` threads, which limits how many jobs run at once.
+
+        A pool whose jobs all go through ``lane(1)`` has one worker at a time.
+        """
         return self._lanes.setdefault(width, ThreadPoolExecutor(width))
 
     def submit(self, width: int, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
