@@ -1,30 +1,31 @@
-"""The CUDA driver API, through ctypes: devices, memory and kernel launches.
+"""The CUDA driver API, through NVIDIA's ``cuda-bindings``: devices, memory and kernel launches.
 
 All calls use each device's primary context, which torch and TVM use too. TVM's own CUDA runtime is
-avoided because it needs libcudart 13 and compiles with fast math.
+avoided because it needs libcudart 13 and compiles with fast math. The bindings are imported at the
+first call, so work on the CPU does not need them.
 """
 
 from __future__ import annotations
 
 import ctypes
-import os
+import queue
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
-from functools import cache
-from typing import Any
+from functools import cache, cached_property
+from typing import Any, NamedTuple
 
-LIBRARY = "nvcuda.dll" if os.name == "nt" else "libcuda.so.1"
-_L2_BYTES, _MAJOR, _MINOR = 38, 75, 76  # values of CUdevice_attribute
-_NON_BLOCKING = 1  # the flag of a stream that does not wait for the default stream
-RELAXED = 2  # the CUstreamCaptureMode that allows allocations during a graph capture
 _MOST_PARAMETERS = 1024  # A kernel's parameters are limited to 4096 bytes.
-_OUT_OF_MEMORY = 2
+_SLOTS = 64
+_SLOT_BYTES = 2**16
 _ADVICE = {
-    3: '. A forked process cannot use CUDA once its parent has: start it with "spawn"',
-    900: ". Call a kernel once on its device before capturing it in a graph",
+    "CUDA_ERROR_NOT_INITIALIZED": (
+        '. A forked process cannot use CUDA once its parent has: start it with "spawn"'
+    ),
+    "CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED": (
+        ". Call a kernel once on its device before capturing it in a graph"
+    ),
 }
 
 
@@ -35,83 +36,103 @@ class NoDevice(RuntimeError):
         return f'there is no CUDA device: {self.args[0]}. The target "llvm" runs on the CPU'
 
 
-def _describe(library: Any, status: int) -> str:
-    text, advice = c_char_p(), _ADVICE.get(status, "")
-    library.cuGetErrorString(status, byref(text))
-    return f"{(text.value or b'unknown error').decode()} (CUDA error {status}){advice}"
+def _describe(bindings: Any, status: Any) -> str:
+    text = bindings.cuGetErrorString(status)[1] or b"unknown error"
+    return f"{text.decode()} (CUDA error {int(status)}){_ADVICE.get(status.name, '')}"
 
 
 @cache
-def _library() -> Any:
+def api() -> Any:
+    """Return the module ``cuda.bindings.driver``, with the driver started. Raises `NoDevice`."""
     try:
-        library = ctypes.CDLL(LIBRARY)
-    except OSError as error:
-        raise NoDevice(f"NVIDIA's driver ({LIBRARY}) is not installed") from error
-    if status := library.cuInit(0):
-        raise NoDevice(f"the driver says: {_describe(library, status)}")
-    return library
+        from cuda.bindings import driver as bindings
+    except ImportError as error:
+        raise NoDevice('cuda-bindings is missing: pip install "resize-tvm[cuda]"') from error
+    try:
+        (status,) = bindings.cuInit(0)
+    except RuntimeError as error:
+        raise NoDevice(f"NVIDIA's driver cannot be loaded ({error})") from error
+    if status:
+        raise NoDevice(f"the driver says: {_describe(bindings, status)}")
+    return bindings
 
 
-def call(name: str, *arguments: Any) -> None:
-    """Call the driver's function ``name``, and raise if it fails.
-
-    ctypes passes a Python int as a 32-bit C int, so addresses and sizes must be wrapped.
-    """
-    if status := getattr(_library(), name)(*arguments):
-        kind = MemoryError if status == _OUT_OF_MEMORY else RuntimeError
-        raise kind(f"{name} failed: {_describe(_library(), status)}")
-
-
-def get(kind: Callable[[], Any], name: str, *arguments: Any) -> Any:
-    """Call a function that writes a ctypes ``kind`` through its first parameter. Returns that."""
-    result = kind()
-    call(name, byref(result), *arguments)
-    return result
+def call(name: str, *arguments: Any) -> Any:
+    """Call the driver's function ``name``, and raise if it fails. Returns its first result."""
+    status, *results = getattr(api(), name)(*arguments)
+    if status:
+        kind = MemoryError if status.name == "CUDA_ERROR_OUT_OF_MEMORY" else RuntimeError
+        raise kind(f"{name} failed: {_describe(api(), status)}")
+    return results[0] if results else None
 
 
 @contextmanager
 def _beside_captures() -> Iterator[None]:
     """Let this thread allocate memory and load code while a stream is capturing a CUDA graph."""
-    mode = c_int(RELAXED)
-    call("cuThreadExchangeStreamCaptureMode", byref(mode))
+    relaxed = api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+    before = call("cuThreadExchangeStreamCaptureMode", relaxed)
     try:
         yield
     finally:
-        call("cuThreadExchangeStreamCaptureMode", byref(mode))
+        call("cuThreadExchangeStreamCaptureMode", before)
+
+
+class _Slot(NamedTuple):
+    """Page-locked host memory, and the event that follows the last copy out of it."""
+
+    address: int
+    copied: Any
 
 
 class Device:
     """One GPU. Inside ``with device:`` it is the calling thread's current device."""
 
     def __init__(self, ordinal: int) -> None:
-        self.ordinal, self._handle = ordinal, get(c_int, "cuDeviceGet", ordinal)
-        major, minor, self.l2_bytes = (
-            get(c_int, "cuDeviceGetAttribute", key, self._handle).value
-            for key in (_MAJOR, _MINOR, _L2_BYTES)
-        )
-        call("cuDeviceGetName", name := ctypes.create_string_buffer(256), 256, self._handle)
-        self.arch, self.name = f"sm_{major}{minor}", name.value.decode()
-        self._context: c_void_p | None = None
-        self._modules: dict[bytes, c_void_p] = {}
-        self._upload_stream: int | None = None
+        self.ordinal = ordinal
+        self._handle = call("cuDeviceGet", ordinal)
+        major = self._attribute("COMPUTE_CAPABILITY_MAJOR")
+        self.arch = f"sm_{major}{self._attribute('COMPUTE_CAPABILITY_MINOR')}"
+        self.l2_bytes = self._attribute("L2_CACHE_SIZE")
+        self.name: str = call("cuDeviceGetName", 256, self._handle).partition(b"\0")[0].decode()
+        self._modules: dict[bytes, Any] = {}
         self.unused: list[int] = []
 
-    def __enter__(self) -> Device:
+    def _attribute(self, name: str) -> int:
+        key = getattr(api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return call("cuDeviceGetAttribute", key, self._handle)
+
+    @cached_property
+    def _context(self) -> Any:
         # A context takes hundreds of megabytes, so none is made for a device that runs nothing.
-        if self._context is None:
-            self._context = get(c_void_p, "cuDevicePrimaryCtxRetain", self._handle)
-        call("cuCtxPushCurrent_v2", self._context)
+        return call("cuDevicePrimaryCtxRetain", self._handle)
+
+    @cached_property
+    def _own_stream(self) -> int:
+        return new_stream()
+
+    @cached_property
+    def _slots(self) -> queue.SimpleQueue[_Slot]:
+        """The slots that no thread is filling. The one that was used longest ago comes first."""
+        first = call("cuMemAllocHost", _SLOTS * _SLOT_BYTES)
+        untimed = api().CUevent_flags.CU_EVENT_DISABLE_TIMING
+        slots: queue.SimpleQueue[_Slot] = queue.SimpleQueue()
+        for k in range(_SLOTS):
+            slots.put(_Slot(first + k * _SLOT_BYTES, call("cuEventCreate", untimed)))
+        return slots
+
+    def __enter__(self) -> Device:
+        call("cuCtxPushCurrent", self._context)
         return self
 
     def __exit__(self, *_: object) -> None:
-        call("cuCtxPopCurrent_v2", byref(c_void_p()))
+        call("cuCtxPopCurrent")
 
-    def function(self, cubin: bytes, name: str) -> c_void_p:
+    def function(self, cubin: bytes, name: str) -> Any:
         """Return the handle of the kernel ``name``. Its module stays loaded."""
         with self, _beside_captures():
             if cubin not in self._modules:
-                self._modules[cubin] = get(c_void_p, "cuModuleLoadData", cubin)
-            return get(c_void_p, "cuModuleGetFunction", self._modules[cubin], name.encode())
+                self._modules[cubin] = call("cuModuleLoadData", cubin)
+            return call("cuModuleGetFunction", self._modules[cubin], name.encode())
 
     def upload(self, target: int, source: int, nbytes: int) -> None:
         """Copy host memory to the device, and wait until kernels on any stream can read it.
@@ -120,9 +141,28 @@ class Device:
         becomes part of a graph that is being captured.
         """
         with self, _beside_captures():
-            stream = self._upload_stream = self._upload_stream or new_stream()
-            queue_upload(target, source, nbytes, stream)
-            call("cuStreamSynchronize", c_void_p(stream))
+            stream = self._own_stream
+            call("cuMemcpyHtoDAsync", target, source, nbytes, stream)
+            call("cuStreamSynchronize", stream)
+
+    def queue_upload(self, target: int, source: int, nbytes: int, stream: int) -> None:
+        """Queue a copy of host memory on ``stream``. ``source`` may be reused at once.
+
+        The driver may read a copy's source at any time until the copy has run. So the bytes go
+        through a ring of slots, and this waits only if it is a whole ring ahead of the device.
+        """
+        with _beside_captures():
+            slots = self._slots
+            for offset in range(0, nbytes, _SLOT_BYTES):
+                count = min(nbytes - offset, _SLOT_BYTES)
+                slot = slots.get()
+                try:
+                    call("cuEventSynchronize", slot.copied)
+                    ctypes.memmove(slot.address, source + offset, count)
+                    call("cuMemcpyHtoDAsync", target + offset, slot.address, count, stream)
+                    call("cuEventRecord", slot.copied, stream)
+                finally:
+                    slots.put(slot)
 
     def synchronize(self) -> None:
         """Wait for all the work that has been queued, on every stream."""
@@ -136,7 +176,7 @@ class Device:
             while True:
                 address = self.unused.pop()
                 call("cuCtxSynchronize")
-                call("cuMemFree_v2", c_uint64(address))
+                call("cuMemFree", address)
 
 
 class Memory:
@@ -149,7 +189,7 @@ class Memory:
 
     def __init__(self, device: Device, nbytes: int, lasting: bool = False) -> None:
         with device, _beside_captures():
-            self.address: int = get(c_uint64, "cuMemAlloc_v2", c_size_t(max(nbytes, 1))).value
+            self.address = int(call("cuMemAlloc", max(nbytes, 1)))
         self.device, self.nbytes = device, nbytes
         dropped = weakref.finalize(self, _drop, device, self.address, lasting)
         dropped.atexit = False  # type: ignore[misc]
@@ -165,7 +205,7 @@ class Memory:
     def download(self, target: int) -> None:
         """Copy this memory to the host address ``target``, after the default stream's work."""
         with self.device:
-            call("cuMemcpyDtoH_v2", c_void_p(target), c_uint64(self.address), c_size_t(self.nbytes))
+            call("cuMemcpyDtoH", target, self.address, self.nbytes)
 
 
 def _drop(device: Device, address: int, lasting: bool) -> None:
@@ -178,47 +218,40 @@ class _Parameters(threading.local):
     """Room for the arguments of one launch. Each thread has its own, so launches take no lock."""
 
     def __init__(self) -> None:
-        self.values = (c_uint64 * _MOST_PARAMETERS)()
+        self.values = (ctypes.c_uint64 * _MOST_PARAMETERS)()
         first, end = ctypes.addressof(self.values), ctypes.sizeof(self.values)
-        self.pointers = (c_void_p * _MOST_PARAMETERS)(*range(first, first + end, 8))
+        self._pointers = (ctypes.c_void_p * _MOST_PARAMETERS)(*range(first, first + end, 8))
+        self.address = ctypes.addressof(self._pointers)
 
 
 _parameters = _Parameters()
 
 
-def launch(function: c_void_p, extents: Sequence[int], values: list[Any], stream: int) -> None:
+def launch(function: Any, extents: Sequence[int], values: list[Any], stream: int) -> None:
     """Queue a kernel on the current device. ``extents`` are the grid's x, y, z and the block's."""
     # The driver reads only as many bytes as a parameter has, and the low bytes come first.
     _parameters.values[: len(values)] = values
-    call("cuLaunchKernel", function, *extents, 0, c_void_p(stream), _parameters.pointers, None)
+    call("cuLaunchKernel", function, *extents, 0, stream, _parameters.address, 0)
 
 
 def new_stream() -> int:
     """Create a stream on the current device that does not wait for the default stream."""
-    return get(c_void_p, "cuStreamCreate", _NON_BLOCKING).value
+    return int(call("cuStreamCreate", api().CUstream_flags.CU_STREAM_NON_BLOCKING))
 
 
 def queue_upload(target: int, source: int, nbytes: int, stream: int) -> None:
-    """Queue a copy from ordinary (pageable) host memory to the current device.
-
-    The driver moves such memory to a staging buffer before it returns, so ``source`` may be reused.
-    It may first wait for the stream's earlier work.
-    """
-    addresses = c_uint64(target), c_void_p(source)
-    call("cuMemcpyHtoDAsync_v2", *addresses, c_size_t(nbytes), c_void_p(stream))
+    """Call `Device.queue_upload` of the current device."""
+    current().queue_upload(target, source, nbytes, stream)
 
 
 def capturing(stream: int) -> bool:
     """Whether a stream of the current device is capturing a graph. The default stream cannot."""
-    status = c_int()
-    if stream:
-        call("cuStreamIsCapturing", c_void_p(stream), byref(status))
-    return bool(status.value)
+    return bool(stream and call("cuStreamIsCapturing", stream))
 
 
 def release() -> int:
     """Return the newest major release of CUDA whose code the driver can load."""
-    return int(get(c_int, "cuDriverGetVersion").value) // 1000
+    return call("cuDriverGetVersion") // 1000
 
 
 @cache
@@ -229,8 +262,8 @@ def device(ordinal: int) -> Device:
 
 def current() -> Device:
     """Return this thread's current GPU, or GPU 0 if it has chosen none. Raises `NoDevice`."""
-    chosen = c_int()
-    return device(0 if _library().cuCtxGetDevice(byref(chosen)) else chosen.value)
+    status, chosen = api().cuCtxGetDevice()
+    return device(0 if status else int(chosen))
 
 
 def present() -> bool:

@@ -11,13 +11,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import tvm_ffi
 
 from ..devices import driver
 
 
 def through_dlpack(resize: Callable[[Any], Any], x: Any) -> Any:
     """Apply ``resize`` to a view of ``x``. Returns an array of the same library if possible."""
+    import tvm_ffi
+
     name = type(x).__name__
     try:
         view = tvm_ffi.from_dlpack(_capsule(x))

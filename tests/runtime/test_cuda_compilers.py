@@ -4,9 +4,9 @@ import pytest
 from tools import need
 
 from resize_tvm.backends.lower import lower
-from resize_tvm.devices import driver
+from resize_tvm.devices import driver, nvrtc
 from resize_tvm.devices.targets import cuda_target
-from resize_tvm.runtime.cuda import compilers, device_code, nvcc, nvrtc
+from resize_tvm.runtime.cuda import compilers, device_code, nvcc
 from resize_tvm.runtime.cuda.code import launches
 from topi_ref import conventions
 from topi_ref.spec import DTYPES
@@ -44,7 +44,7 @@ def test_a_bundle_includes_no_header_that_its_sources_do_not():
 def installed(monkeypatch):
     """Pretends that compilers and a driver of the given major releases are installed."""
 
-    def install(driver_release, nvcc_release, nvrtc_releases):
+    def install(driver_release, nvcc_release, nvrtc_release):
         def release():
             if nvcc_release is None:
                 raise compilers.MissingTool("nvcc")
@@ -56,8 +56,8 @@ def installed(monkeypatch):
         monkeypatch.setattr(driver, "release", lambda: driver_release)
         monkeypatch.setattr(nvcc, "release", release)
         monkeypatch.setattr(nvcc, "cubin", by_nvcc)
-        monkeypatch.setattr(nvrtc, "releases", lambda: nvrtc_releases)
-        monkeypatch.setattr(nvrtc, "cubin", lambda source, arch, release: f"NVRTC {release}")
+        monkeypatch.setattr(nvrtc, "release", lambda: nvrtc_release)
+        monkeypatch.setattr(nvrtc, "cubin", lambda source, arch: "NVRTC")
 
     return install
 
@@ -65,11 +65,11 @@ def installed(monkeypatch):
 @pytest.mark.parametrize(
     ("releases", "arch", "chosen"),
     [
-        ((13, 13, [13]), "sm_80", "nvcc"),
-        ((13, 12, []), "sm_80", "nvcc"),
-        ((13, 13, [13]), "sm_999", "NVRTC 13"),
-        ((13, None, [12, 13]), "sm_80", "NVRTC 13"),
-        ((12, 13, [12, 13]), "sm_80", "NVRTC 12"),
+        ((13, 13, 13), "sm_80", "nvcc"),
+        ((13, 12, None), "sm_80", "nvcc"),
+        ((13, 13, 13), "sm_999", "NVRTC"),
+        ((13, None, 12), "sm_80", "NVRTC"),
+        ((12, 13, 12), "sm_80", "NVRTC"),
     ],
 )
 def test_the_compiler_suits_the_driver(installed, releases, arch, chosen):
@@ -81,13 +81,13 @@ def test_the_compiler_suits_the_driver(installed, releases, arch, chosen):
 @pytest.mark.parametrize(
     ("releases", "message"),
     [
-        ((12, 13, []), "nvcc is from CUDA 13, but the driver loads no code later than CUDA 12"),
-        ((12, 13, [13]), "nvcc is from CUDA 13, but the driver loads no code later than CUDA 12"),
+        ((12, 13, None), "nvcc is from CUDA 13, but the driver loads no code later than CUDA 12"),
+        ((12, 13, 13), "nvcc is from CUDA 13, but the driver loads no code later than CUDA 12"),
         (
-            (12, None, [13]),
+            (12, None, 13),
             "NVRTC is from CUDA 13, but the driver loads no code later",
         ),
-        ((12, None, []), "nvcc was not found: install the CUDA toolkit"),
+        ((12, None, None), "nvcc was not found: install the CUDA toolkit"),
     ],
 )
 def test_no_suitable_compiler_is_an_error_that_says_why(installed, releases, message):
@@ -108,12 +108,12 @@ def test_cuda_home_comes_before_path(monkeypatch, tmp_path):
 
 
 @pytest.mark.exhaustive
-@pytest.mark.skipif(not nvrtc.releases(), reason="nvidia-cuda-nvrtc is not installed")
+@pytest.mark.skipif(not nvrtc.release(), reason="nvidia-cuda-nvrtc is not installed")
 @pytest.mark.parametrize("dtype", ["uint8", "int64", "float16", "bfloat16", "float32"])
 @pytest.mark.parametrize(("arch", "antialias"), [("sm_75", 0), ("sm_80", 1)])
 def test_nvrtc_compiles_with_only_the_headers_of_torchs_wheels(dtype, arch, antialias):
     target, options = cuda_target(arch), {"mode": "cubic", "antialias": antialias}
     spec = conventions.onnx((1, 64, 80), dtype, sizes=(1, 20, 20), **options)
     for step in launches(lower(spec, target), target):
-        binary = nvrtc.cubin(step.source, arch, nvrtc.releases()[-1])
+        binary = nvrtc.cubin(step.source, arch)
         assert binary.startswith(b"\x7fELF") and step.name.encode() in binary

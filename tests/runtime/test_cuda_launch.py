@@ -2,6 +2,7 @@
 
 import gc
 import pickle
+import sys
 from functools import partial
 
 import numpy as np
@@ -12,9 +13,9 @@ from mock_cuda import STREAM
 
 import resize_tvm
 import topi_ref
-from resize_tvm.devices import driver
+from resize_tvm.devices import driver, nvrtc
 from resize_tvm.devices.targets import cuda_target, resolve_target
-from resize_tvm.runtime.cuda import compilers, launching, nvrtc, timing
+from resize_tvm.runtime.cuda import compilers, launching, timing
 from resize_tvm.runtime.cuda.timing import device_seconds
 from resize_tvm.runtime.database import Machine, Records, Trial
 from resize_tvm.runtime.interpolate import interpolate_backward
@@ -26,10 +27,10 @@ SPEC = topi_ref.conventions.torch((1, 2, 5, 7), "float32", size=(3, 4), mode="bi
 X = np.random.default_rng(0).random(SPEC.shape, "float32")
 
 
-def test_without_a_driver_the_error_says_so(use_library, tmp_path):
-    use_library(str(tmp_path / "absent.so"))
+def test_without_the_bindings_the_error_names_the_extra(machine, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cuda.bindings", None)
     assert resolve_target("cuda").attrs["arch"] == "sm_80"
-    with pytest.raises(RuntimeError, match=r"no CUDA device: NVIDIA's driver .* is not installed"):
+    with pytest.raises(RuntimeError, match=r"no CUDA device: .* install .resize-tvm\[cuda\]"):
         resize_tvm.build(SPEC, "cuda")
 
 
@@ -42,7 +43,7 @@ def test_without_a_device_the_error_quotes_the_driver(machine):
 
 def test_without_a_compiler_the_error_names_it(machine, monkeypatch):
     monkeypatch.setattr(compilers.shutil, "which", lambda name, path: None)
-    monkeypatch.setattr(nvrtc, "_installed", dict)
+    monkeypatch.setattr(nvrtc, "release", lambda: None)
     with pytest.raises(compilers.MissingTool, match="nvcc was not found: install the CUDA toolkit"):
         resize_tvm.build(SPEC, "cuda")
 

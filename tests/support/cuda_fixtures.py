@@ -11,31 +11,21 @@ from resize_tvm.runtime.cuda import device_code, nvcc
 from resize_tvm.runtime.interpolate import forget_plans
 
 
+def _forget():
+    forget_plans()
+    gc.collect()  # Memory is freed through the driver that it came from.
+    for cached in (driver.api, driver.device, device_code.cubin):
+        cached.cache_clear()
+
+
 @pytest.fixture
-def use_library(monkeypatch):
-    def forget():
-        forget_plans()
-        gc.collect()  # Memory is freed through the driver that it came from.
-        for cached in (driver._library, driver.device, device_code.cubin):
-            cached.cache_clear()
-
-    def use(path):
-        forget()
-        monkeypatch.setattr(driver, "LIBRARY", path)
-
-    yield use
-    forget()
-
-
-@pytest.fixture(scope="module")
-def library(tmp_path_factory):
+def machine(tmp_path_factory, monkeypatch):
+    """The stand-in stays loaded for the rest of the process, but then reports no device."""
     need("nvcc", "g++")
-    return build_library(tmp_path_factory.mktemp("driver"))
-
-
-@pytest.fixture
-def machine(library, use_library, monkeypatch):
-    use_library(library)
+    _forget()
+    if driver.present():
+        pytest.skip("the stand-in cannot replace a real driver")
+    library = build_library(tmp_path_factory.getbasetemp())
     made, compile_ = Machine(library), nvcc.cubin
 
     def recorded(source, arch):
@@ -44,8 +34,8 @@ def machine(library, use_library, monkeypatch):
 
     monkeypatch.setattr(nvcc, "cubin", recorded)
     yield made
-    forget_plans()
-    gc.collect()
+    _forget()
+    made.devices.value = 0
 
 
 @pytest.fixture

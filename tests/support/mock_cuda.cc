@@ -2,6 +2,8 @@
 // against the real cuda.h, so its functions have the real names and parameters.
 // One stream at a time can capture a graph. Launches are handed to mock_cuda.py.
 #include <cuda.h>
+#include <dlfcn.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -17,6 +19,7 @@ struct CUfunc_st {
   char* name;
 };
 struct CUevent_st {
+  bool timed;
   double milliseconds = -1;  // when it was recorded
 };
 struct CUgraph_st {};
@@ -50,6 +53,15 @@ static CUresult unsafe(bool even_if_relaxed) {
   DONE;
 }
 
+// cuda-bindings asks for each function by its plain name. Each has only one version here.
+CUresult cuGetProcAddress(const char* name, void** function, int, cuuint64_t,
+                          CUdriverProcAddressQueryResult*) {
+  static void* self = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  char versioned[128];
+  snprintf(versioned, sizeof versioned, "%s_v2", name);
+  *function = dlsym(self, name) ?: dlsym(self, versioned);
+  DONE;
+}
 CUresult cuInit(unsigned) {
   REQUIRE(devices, NO_DEVICE);
   DONE;
@@ -151,9 +163,8 @@ CUresult cuGraphExecDestroy(CUgraphExec) {
 }
 CUresult cuEventCreate(CUevent* event, unsigned flags) {
   REQUIRE(TOP, INVALID_CONTEXT);
-  REQUIRE(!(flags & CU_EVENT_DISABLE_TIMING), INVALID_VALUE);
-  handles++;
-  *event = new CUevent_st;
+  *event = new CUevent_st{!(flags & CU_EVENT_DISABLE_TIMING)};
+  handles += (*event)->timed;
   DONE;
 }
 CUresult cuEventDestroy(CUevent event) {
@@ -166,8 +177,8 @@ CUresult cuEventRecord(CUevent event, CUstream) {
   DONE;
 }
 CUresult cuEventSynchronize(CUevent) { return unsafe(false); }
-#undef cuEventElapsedTime  // Drivers keep the first version, and old ones have no other.
 CUresult cuEventElapsedTime(float* elapsed, CUevent start, CUevent end) {
+  REQUIRE(start->timed && end->timed, INVALID_HANDLE);
   REQUIRE(start->milliseconds >= 0 && end->milliseconds >= 0, INVALID_HANDLE);
   *elapsed = end->milliseconds - start->milliseconds;
   DONE;
@@ -197,6 +208,10 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
   REQUIRE(bytes < 1u << 30, OUT_OF_MEMORY);
   *address = (CUdeviceptr)aligned_alloc(256, (bytes + 255) / 256 * 256);
   return (CUresult)on_memory(TOP->device, *address, bytes);
+}
+CUresult cuMemAllocHost(void** address, size_t bytes) {
+  *address = malloc(bytes);
+  return unsafe(false);
 }
 CUresult cuMemFree(CUdeviceptr address) {
   REQUIRE(TOP, INVALID_CONTEXT);

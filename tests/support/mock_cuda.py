@@ -3,6 +3,7 @@
 import ctypes
 import re
 from ctypes import POINTER, c_char_p, c_double, c_int, c_int64, c_size_t, c_uint, c_uint64, c_void_p
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,9 +32,11 @@ class Seen(NamedTuple):
     pointers: list
 
 
+@cache
 def build_library(folder):
     path, source = str(folder / "libmock.so"), str(Path(__file__).with_suffix(".cc"))
     options = ["-shared", "-Xcompiler", "-fPIC", "-cudart", "none", "--no-device-link"]
+    options += ["-Xlinker", "-soname=libcuda.so.1"]  # Once loaded, it answers to that name.
     compilers.run([compilers.find("nvcc"), *options, source, "-o", path])
     return path
 

@@ -31,7 +31,7 @@ class MissingTool(RuntimeError):
         return f"{self.name} was not found: {_ADVICE.get(self.name, 'install it')}"
 
 
-def in_wheels(pattern: str) -> list[Path]:
+def _in_wheels(pattern: str) -> list[Path]:
     """Returns the paths in NVIDIA's installed wheels that match a glob ``pattern``."""
     roots = (Path(folder, "nvidia") for folder in sys.path)
     return [path for root in roots for path in sorted(root.glob(pattern), reverse=True)]
@@ -47,7 +47,7 @@ def find(name: str) -> str:
     if name in _IN_TOOLKIT:
         homes = filter(None, map(os.environ.get, ("CUDA_HOME", "CUDA_PATH")))
         chosen = [Path(home, "bin") for home in homes]
-        folders = [*chosen, None, "/usr/local/cuda/bin", *in_wheels("*/bin")]
+        folders = [*chosen, None, "/usr/local/cuda/bin", *_in_wheels("*/bin")]
     for folder in folders:
         if path := shutil.which(name, path=folder and str(folder)):
             return path

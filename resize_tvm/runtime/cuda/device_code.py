@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 
-from ...devices import driver
-from . import compilers, nvcc, nvrtc
+from ...devices import driver, nvrtc
+from . import compilers, nvcc
 
 
-def _objection_to_nvcc(supported: int) -> RuntimeError | None:
-    try:
-        release = nvcc.release()
-    except RuntimeError as error:
-        return error
-    return _too_new("nvcc", release, supported) if release > supported else None
-
-
-def _too_new(compiler: str, release: int, supported: int) -> RuntimeError:
+def _objection(compiler: str, release: int) -> RuntimeError | None:
+    """Returns the error to raise if the driver cannot load what a compiler of ``release`` makes."""
+    supported = driver.release()
+    if release <= supported:
+        return None
     return RuntimeError(
         f"{compiler} is from CUDA {release}, but the driver loads no code later than CUDA "
         f"{supported}. Upgrade the driver, set CUDA_HOME to a CUDA {supported} toolkit, or install "
@@ -25,21 +22,27 @@ def _too_new(compiler: str, release: int, supported: int) -> RuntimeError:
     )
 
 
-def _choices() -> tuple[bool, int | None]:
-    """Returns whether nvcc suits the driver, and the latest release of NVRTC that does."""
-    supported, installed = driver.release(), nvrtc.releases()
-    fallback = max((release for release in installed if release <= supported), default=None)
-    objection = _objection_to_nvcc(supported)
-    if objection is None or fallback is not None:
-        return objection is None, fallback
-    if installed and isinstance(objection, compilers.MissingTool):
-        raise _too_new("nvcc was not found, and NVRTC", min(installed), supported)
-    raise objection
+def _compilers() -> list[Callable[[str, str], bytes]]:
+    """Returns the compilers that suit the driver, the first choice first. Raises if none does."""
+    try:
+        against_nvcc = _objection("nvcc", nvcc.release())
+    except RuntimeError as error:
+        against_nvcc = error
+    release = nvrtc.release()
+    against_nvrtc = _objection("nvcc was not found, and NVRTC", release) if release else None
+    fallback = [nvrtc.cubin] if release and not against_nvrtc else []
+    if against_nvcc is None:
+        return [nvcc.cubin, *fallback]
+    if fallback:
+        return [*fallback]
+    if against_nvrtc and isinstance(against_nvcc, compilers.MissingTool):
+        raise against_nvrtc
+    raise against_nvcc
 
 
 def check() -> None:
     """Raises what `cubin` would if no installed compiler suits the driver. Compiles nothing."""
-    _choices()
+    _compilers()
 
 
 @lru_cache(maxsize=256)
@@ -48,10 +51,8 @@ def cubin(source: str, arch: str) -> bytes:
 
     NVRTC also takes over if nvcc fails, as it does for a GPU or a g++ that it does not know.
     """
-    use_nvcc, fallback = _choices()
-    if fallback is None:
-        return nvcc.cubin(source, arch)
-    if use_nvcc:
+    *preferred, last = _compilers()
+    for compile_ in preferred:
         with suppress(RuntimeError):
-            return nvcc.cubin(source, arch)
-    return nvrtc.cubin(source, arch, fallback)
+            return compile_(source, arch)
+    return last(source, arch)

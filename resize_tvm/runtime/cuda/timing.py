@@ -16,7 +16,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from ctypes import byref, c_float, c_size_t, c_uint64, c_void_p
+from typing import Any
 
 import numpy as np
 
@@ -36,39 +36,37 @@ class _Stopwatch:
 
     def __init__(self, cleanup: ExitStack) -> None:
         self._cleanup, self.stream = cleanup, driver.new_stream()
-        self._handle = self._owned(c_void_p(self.stream), "cuStreamDestroy_v2")
+        self._handle = self._owned(self.stream, "cuStreamDestroy")
         self._start, self._end = (
-            self._owned(driver.get(c_void_p, "cuEventCreate", 0), "cuEventDestroy_v2")
-            for _ in range(2)
+            self._owned(driver.call("cuEventCreate", 0), "cuEventDestroy") for _ in range(2)
         )
 
-    def _owned(self, handle: c_void_p, destroy: str) -> c_void_p:
+    def _owned(self, handle: Any, destroy: str) -> Any:
         self._cleanup.callback(driver.call, destroy, handle)
         return handle
 
-    def capture(self, launch: Callable[[], None]) -> c_void_p:
+    def capture(self, launch: Callable[[], None]) -> Any:
         """Return an executable graph of what ``launch`` queues on the stream."""
-        driver.call("cuStreamBeginCapture_v2", self._handle, driver.RELAXED)
+        driver.call("cuStreamBeginCapture", self._handle, driver.api().CUstreamCaptureMode(2))
         try:
             launch()
         finally:
-            driver.call("cuStreamEndCapture", self._handle, byref(graph := c_void_p()))
+            graph = driver.call("cuStreamEndCapture", self._handle)
             self._owned(graph, "cuGraphDestroy")
-        executable = driver.get(c_void_p, "cuGraphInstantiateWithFlags", graph, c_uint64(0))
+        executable = driver.call("cuGraphInstantiate", graph, 0)
         return self._owned(executable, "cuGraphExecDestroy")
 
-    def seconds(self, graph: c_void_p, flushed: driver.Memory | None) -> float:
+    def seconds(self, graph: Any, flushed: driver.Memory | None) -> float:
         """Take one sample. Writing to ``flushed`` pushes all other data out of the cache."""
         driver.call("cuGraphLaunch", graph, self._handle)
         if flushed:
-            address, nbytes = c_uint64(flushed.address), c_size_t(flushed.nbytes)
+            address, nbytes = flushed.address, flushed.nbytes
             driver.call("cuMemsetD8Async", address, 0, nbytes, self._handle)
         driver.call("cuEventRecord", self._start, self._handle)
         driver.call("cuGraphLaunch", graph, self._handle)
         driver.call("cuEventRecord", self._end, self._handle)
         driver.call("cuEventSynchronize", self._end)
-        # cuda.h now maps this name to one with _v2, which drivers before CUDA 12.8 lack.
-        milliseconds = driver.get(c_float, "cuEventElapsedTime", self._start, self._end).value
+        milliseconds = driver.call("cuEventElapsedTime", self._start, self._end)
         return max(milliseconds / 1e3, 1e-9)
 
 
@@ -92,7 +90,7 @@ def device_seconds(programs: Sequence[Program], x: np.ndarray, rounds: int) -> l
     with device, ExitStack() as cleanup:
         watch = _Stopwatch(cleanup)
 
-        def graph_of(k: int) -> c_void_p:
+        def graph_of(k: int) -> Any:
             def launch() -> None:
                 for pair in pairs * (runs // copies):
                     loaded[k].queue([*pair, *(each.address for each in scratch[k])], watch.stream)
