@@ -1,7 +1,7 @@
 """Check the default CUDA kernels on large tensors, and time them beside torch and a device copy.
 
 This exports them to a folder, prints the emulator's counts of their memory accesses, and starts the
-folder's run.py. Only that last step needs a GPU, and CuPy.
+folder's run.py. Only that last step needs a GPU, with cuda-bindings and NVRTC.
 """
 
 import argparse

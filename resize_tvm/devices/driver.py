@@ -36,6 +36,10 @@ class NoDevice(RuntimeError):
         return f'there is no CUDA device: {self.args[0]}. The target "llvm" runs on the CPU'
 
 
+class DriverError(RuntimeError):
+    """A call of the driver failed. After a kernel's fault, so do all the process's others."""
+
+
 def _describe(bindings: Any, status: Any) -> str:
     text = bindings.cuGetErrorString(status)[1] or b"unknown error"
     return f"{text.decode()} (CUDA error {int(status)}){_ADVICE.get(status.name, '')}"
@@ -61,7 +65,7 @@ def call(name: str, *arguments: Any) -> Any:
     """Call the driver's function ``name``, and raise if it fails. Returns its first result."""
     status, *results = getattr(api(), name)(*arguments)
     if status:
-        kind = MemoryError if status.name == "CUDA_ERROR_OUT_OF_MEMORY" else RuntimeError
+        kind = MemoryError if status.name == "CUDA_ERROR_OUT_OF_MEMORY" else DriverError
         raise kind(f"{name} failed: {_describe(api(), status)}")
     return results[0] if results else None
 

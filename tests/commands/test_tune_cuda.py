@@ -2,22 +2,23 @@
 
 import copy
 import json
+import os
 import runpy
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-import fake_cupy
 import pytest
 import torch
 from tools import need
 from tuning_tools import SPEC, WORK, refusal, tune_json, work_in_threads
 
+from resize_tvm import devices
 from resize_tvm.cli import main, tune_report
-from resize_tvm.devices import driver
+from resize_tvm.devices import driver, nvrtc
 from resize_tvm.devices.targets import cuda_target
-from resize_tvm.runtime.cuda import compilers, emulation, nvcc
+from resize_tvm.runtime.cuda import compilers, device_code, emulation, nvcc
 from resize_tvm.runtime.database import Machine, Records, Trial, tuned_knobs
 from resize_tvm.tools.tuning import inspection, ranking
 from resize_tvm.tools.tuning.candidates import Candidate
@@ -138,45 +139,49 @@ def bundle(tmp_path_factory):
     return folder
 
 
-def runner(folder, file="run.py"):
-    """Returns the names that a file of a bundle defines."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.syspath_prepend(folder)
-        names = runpy.run_path(str(folder / file))
-    for name in ("inputs", "rotation", "bundle_device"):
+@pytest.fixture
+def runner(machine, monkeypatch):
+    """Returns the names that a file of a bundle defines. Its jobs run here, on the sm_90 GPU."""
+
+    def names(folder, file="run.py"):
+        monkeypatch.syspath_prepend(folder)
+        return runpy.run_path(str(folder / file))
+
+    work_in_threads(monkeypatch)
+    monkeypatch.setitem(sys.modules, "devices", devices)
+    monkeypatch.setattr(nvrtc, "release", lambda: 13)
+    monkeypatch.setattr(nvrtc, "cubin", device_code.cubin)
+    with driver.device(1):
+        yield names
+    for name in ("inputs", "bundle_device", "devices.stopwatch"):
         sys.modules.pop(name, None)
-    return names
 
 
-def run_bundle(folder):
+def run_bundle(runner, folder):
     """The runner's exit status and results."""
-    need("g++")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(sys.modules, "cupy", fake_cupy)
-        status = runner(folder)["main"]()
-    return status, json.loads((folder / "results.json").read_text())
+    return runner(folder)["main"](), json.loads((folder / "results.json").read_text())
 
 
-@pytest.fixture(scope="module")
-def results(bundle):
-    status, results = run_bundle(bundle)
-    assert status == 0
-    return results
+@pytest.fixture
+def results(runner, bundle):
+    if not (bundle / "results.json").exists():
+        assert run_bundle(runner, bundle)[0] == 0
+    return json.loads((bundle / "results.json").read_text())
 
 
-def test_the_runner_stands_alone_and_names_cupy(bundle, capsys):
+def test_the_runner_stands_alone_and_names_what_it_needs(bundle, capsys):
     code = (
-        "import runpy, sys; sys.modules.update(dict.fromkeys(['tvm', 'resize_tvm', 'cupy']))\n"
+        "import runpy, sys; sys.modules.update(dict.fromkeys(['tvm', 'resize_tvm', 'cuda']))\n"
         "status = runpy.run_path('run.py')['main'](); print(sys.modules['topi_ref'].__file__)\n"
         "sys.exit(status)"
     )
     done = subprocess.run([sys.executable, "-c", code], cwd=bundle, capture_output=True, text=True)
     assert (done.returncode, Path(done.stdout).parents[1]) == (2, bundle)
-    assert 'pip install "cupy-cuda13x[ctk]"' in done.stderr
+    assert "pip install cuda-bindings" in done.stderr
     assert "not an empty folder" in refusal(capsys, "--target", "cuda", "--export", bundle)
 
 
-def test_the_runner_gives_torch_the_same_work(bundle, monkeypatch):
+def test_the_runner_gives_torch_the_same_work(runner, bundle, monkeypatch):
     monkeypatch.setattr(torch.Tensor, "cuda", lambda tensor: tensor)
     _, spec = torch_workload((2, 3, 9, 11), "float32", "bicubic", True, size=5, antialias=True)
     arguments = json.loads(json.dumps(torch_call(spec)))
@@ -184,13 +189,16 @@ def test_the_runner_gives_torch_the_same_work(bundle, monkeypatch):
     assert_matches(y.permute(0, 2, 3, 1), noise(spec), spec, foreign=True)
 
 
-def test_the_runner_sets_the_defaults_against_the_targets(bundle):
-    workloads = [{"torch": {"antialias": flag}} for flag in (False, False, True, True)]
-    peers = [{"copy": 1, "torch": seconds} for seconds in (2, 8, 10)] + [{"copy": 1.5}]
-    entries = [{"name": "n", "candidates": [{"samples": [2]}], "peers": one} for one in peers]
-    *copies, _, plain, antialiased = runner(bundle)["_targets"](workloads, entries)
-    assert [line.split()[0] for line in copies] == ["50%", "50%", "50%", "75%"]
-    assert plain.startswith("2.00x") and antialiased.startswith("5.00x")
+@pytest.mark.exhaustive
+def test_a_fault_costs_the_runner_one_candidate(library, bundle, tmp_path):
+    """See MOCK_CUDA_FAULTS in mock_cuda.cc. Its launches write nothing, so results are wrong."""
+    folder = shutil.copytree(bundle, tmp_path / "bundle")
+    stub = "def release(): return 13\ndef cubin(*_): return b'\\x7fELF'\n"
+    (folder / "devices" / "nvrtc.py").write_text(stub)
+    places = {"LD_LIBRARY_PATH": os.path.dirname(library), "MOCK_CUDA_FAULTS": str(tmp_path)}
+    assert subprocess.run([sys.executable, folder / "run.py"], env=places).returncode == 1
+    first, second = json.loads((folder / "results.json").read_text())["workloads"][0]["candidates"]
+    assert "CUDA error 700" in first["failed"] and "share" in second
 
 
 def test_imported_winners_are_for_the_gpu_that_ran_them(bundle, results, capsys):
@@ -199,19 +207,19 @@ def test_imported_winners_are_for_the_gpu_that_ran_them(bundle, results, capsys)
         assert one["samples"][0] == pytest.approx(one["knobs"]["threads"] * 1e-6)
     assert main(["tune", "--import", str(bundle)]) == 0
     printed = capsys.readouterr().out
-    assert "cuda, sm_90, Fake" in printed and "copy" in printed
+    assert "cuda, sm_90, Mock GPU" in printed and "copy" in printed
     assert tuned_knobs(SPEC, cuda_target("sm_90")) == other["knobs"]
     assert tuned_knobs(SPEC, cuda_target("sm_80")) == {}
 
 
-def test_the_runner_finds_a_wrong_candidate_and_it_is_not_saved(bundle, tmp_path, capsys):
+def test_the_runner_finds_a_wrong_candidate_and_it_is_not_saved(runner, bundle, tmp_path, capsys):
     folder = shutil.copytree(bundle, tmp_path / "bundle")
     manifest = json.loads((folder / "candidates.json").read_text())
     (launch,) = manifest["workloads"][0]["candidates"][1]["launches"]
     launch["grid"] = launch["block"] = [1, 1, 1]
     as_from_windows = {"encoding": "utf-8-sig", "newline": "\r\n"}
     (folder / "candidates.json").write_text(json.dumps(manifest, indent=1), **as_from_windows)
-    status, results = run_bundle(folder)
+    status, results = run_bundle(runner, folder)
     (folder / "results.json").write_text(json.dumps(results, indent=1), **as_from_windows)
     assert status == 1
     capsys.readouterr()

@@ -1,6 +1,5 @@
 """Tuning through a real tracker and two servers, all on loopback."""
 
-import re
 import socket
 import threading
 from contextlib import ExitStack, closing, suppress
@@ -11,13 +10,10 @@ import pytest
 from tools import start_python
 from tuning_tools import SPEC, WORK, refusal, work_in_threads
 from tvm import rpc
-from tvm_ffi import get_global_func, register_global_func, remove_global_func
 from waiting import wait_until
 
-from resize_tvm.devices.targets import cuda_target, host_target
-from resize_tvm.plan.linking import link
+from resize_tvm.devices.targets import host_target
 from resize_tvm.runtime.database import Machine, Records, target_key
-from resize_tvm.tools.tuning import remote_graph
 from resize_tvm.tools.tuning.candidates import Candidate
 from resize_tvm.tools.tuning.remote import Remote, names_device
 from resize_tvm.tools.tuning.tuner import Tuner
@@ -119,31 +115,12 @@ def test_no_tracker_is_an_error_at_once(capsys):
         )
 
 
-def test_a_gpu_server_gets_one_graph_of_many_runs():
-    candidate = Candidate(SPEC, str(cuda_target("sm_80")), {})
-    program = candidate.program()
-    function = link(program.run, [program.x, program.y, *program.tables])
-    text = remote_graph.build(function, program, candidate.target, L2_BYTES).as_text()
-    replay, captured = (text.split(f"@{name}:")[1].split("@")[0] for name in ("replay", "runs"))
-    assert re.search(r"cuda_graph.run_or_capture in: %vm, f\[runs\], %\d+, i0 dst: %\d", replay)
-    calls = re.findall(r"call  main +in: (%\d+), (%\d+)", captured)
-    assert len(calls) >= 128 and len(set(calls)) * (program.x.nbytes + program.y.nbytes) > L2_BYTES
-
-
-def test_a_race_of_graphs_with_a_stand_in_for_the_capture(tmp_path, monkeypatch):
-    """The GPU's path, on this CPU, where "capturing" just calls the function each time."""
-    name = "vm.builtin.cuda_graph.run_or_capture"
-    call = get_global_func("vm.builtin.invoke_closure")
-    if get_global_func(name, allow_missing=True):
-        pytest.skip("TVM's CUDA runtime is loaded, and has the real function")
+def test_a_race_with_flushes_of_the_cache(tmp_path, monkeypatch):
+    """A GPU server's way of timing, on this CPU."""
     monkeypatch.setattr(Remote, "_session", lambda _: rpc.LocalSession())
     site, path = Remote("", 0, "", l2_bytes=L2_BYTES), str(tmp_path / "candidate")
     site.build(Candidate(SPEC, str(host_target()), {}), path)
-    register_global_func(name, lambda vm, function, arguments, _: call(vm, function, *arguments))
-    try:
-        (timing,) = site.race([path], 2, True)
-    finally:
-        remove_global_func(name)
+    (timing,) = site.race([path], 2, True)
     assert (len(timing.samples), timing.wrong) == (2, None)
 
 

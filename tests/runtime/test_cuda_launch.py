@@ -15,8 +15,7 @@ import resize_tvm
 import topi_ref
 from resize_tvm.devices import driver, nvrtc
 from resize_tvm.devices.targets import cuda_target, resolve_target
-from resize_tvm.runtime.cuda import compilers, launching, timing
-from resize_tvm.runtime.cuda.timing import device_seconds
+from resize_tvm.runtime.cuda import compilers, launching
 from resize_tvm.runtime.database import Machine, Records, Trial
 from resize_tvm.runtime.interpolate import interpolate_backward
 from resize_tvm.runtime.kernel import Kernel
@@ -182,12 +181,7 @@ def test_qparams_stay_on_the_device(machine, on_gpu):
     assert [seen[:3] for seen in machine.seen] == [(1, "sm_90", STREAM)]
 
 
-def test_verify_needs_only_the_driver(machine, monkeypatch):
-    def time_unemulated(*arguments):
-        machine.emulates = False
-        return device_seconds(*arguments)
-
-    monkeypatch.setattr(timing, "device_seconds", time_unemulated)
+def test_verify_needs_only_the_driver(machine):
     x = np.random.default_rng(0).integers(0, 256, (5, 6), np.uint8)
     spec = verify.spec_of(x, "HW", verify.Request((3, 4), None, "nearest", False))
     verdict = verify.verify(x, spec, "cuda")

@@ -1,21 +1,26 @@
 """Timing on a GPU, against the stand-in driver and its made-up clock."""
 
+import ast
+import os
 import pickle
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from mock_cuda import LAUNCH_FAILED
 
 from resize_tvm.backends.lower import lower
 from resize_tvm.devices import driver
+from resize_tvm.devices.stopwatch import Rotation
 from resize_tvm.devices.targets import cuda_target
-from resize_tvm.runtime.cuda import launching
 from resize_tvm.runtime.cuda.code import launches
-from resize_tvm.runtime.cuda.rotation import Rotation
 from resize_tvm.runtime.cuda.timing import device_seconds
 from resize_tvm.tools.tuning.candidates import Candidate
 from resize_tvm.tools.tuning.local import Local
 from topi_ref import conventions
+from topi_ref.workers import Crash
 
 SPEC = conventions.torch((1, 2, 5, 7), "float32", size=(3, 4), mode="bilinear")
 X = np.random.default_rng(0).random(SPEC.shape, "float32")
@@ -35,16 +40,16 @@ def test_no_run_finds_its_data_in_the_cache(nbytes):
 @pytest.mark.parametrize("l2_bytes", [2**12, 2**20], ids=["rotated", "flushed"])
 def test_the_time_is_the_devices_for_one_run(l2_bytes, machine):
     machine.emulates, machine.l2_bytes.value = False, l2_bytes
-    programs, kept = [lower(SPEC, TARGET, knobs) for knobs in KNOBS], set(launching._captured)
+    programs = [lower(SPEC, TARGET, knobs) for knobs in KNOBS]
     with driver.device(1):
         samples = device_seconds(programs, X, 2)
     for program, row in zip(programs, samples, strict=True):
         threads = sum(np.prod(launch.block) for launch in launches(program, TARGET))
         assert row == pytest.approx([threads * 1e-6] * 2)
-    # x and y have 280 and 96 bytes, so a copy of both takes 768.
+    # x and y have 376 bytes together.
     graph = next(iter(machine.graphs.values()))
-    assert len({tuple(seen.pointers) for seen, _ in graph}) == min(-(-4 * l2_bytes // 768), 512)
-    assert machine.handles.value == 0 and launching._captured == kept
+    assert len({tuple(seen.pointers) for seen, _ in graph}) == min(-(-4 * l2_bytes // 376), 512)
+    assert machine.handles.value == 0 and machine.memory == {}
 
 
 def test_a_worker_times_the_callers_gpu(machine, tmp_path):
@@ -63,3 +68,29 @@ def test_a_worker_times_the_callers_gpu(machine, tmp_path):
     assert all(len(t.samples) == 1 and "wrong" in t.wrong for t in timings)
     with pytest.raises(ValueError, match="the target is sm_90, but this GPU is sm_86"):
         Local.open(TARGET)
+
+
+@pytest.mark.exhaustive
+def test_one_worker_has_the_gpu_and_a_fault_costs_one_trial(library, tmp_path):
+    """The stand-in is in exclusive-process mode, and the first graph of all faults for good."""
+    code = (
+        "import sys; sys.modules['torch'] = None\n"
+        "import resize_tvm, topi_ref\n"
+        "from resize_tvm.tools.tuning import measure\n"
+        "measure.thread_count = lambda: 4\n"
+        "spec = topi_ref.conventions.torch((1, 32, 8, 8), 'float32', scale_factor=2)\n"
+        "print(resize_tvm.tune(spec.transposed((0, 2, 3, 1)), 'cuda', trials=4).failed)"
+    )
+    places = {"LD_LIBRARY_PATH": os.path.dirname(library), "MOCK_CUDA_FAULTS": str(tmp_path)}
+    failed = ast.literal_eval(
+        subprocess.check_output([sys.executable, "-c", code], env=os.environ | places, text=True)
+    )
+    assert len(failed) == 1 and "CUDA error 700" in failed[0]
+
+
+def test_a_fault_ends_its_worker(machine, tmp_path):
+    site, _ = Local.open(target := cuda_target("sm_86"))
+    site.build(Candidate(SPEC, str(target), {}), path := str(tmp_path / "candidate"))
+    machine.run = lambda *_, **__: LAUNCH_FAILED
+    with pytest.raises(Crash, match="CUDA error 719"):
+        site.race([path], 1, False)

@@ -18,14 +18,18 @@ def _forget():
         cached.cache_clear()
 
 
-@pytest.fixture
-def machine(tmp_path_factory, monkeypatch):
-    """The stand-in stays loaded for the rest of the process, but then reports no device."""
+@pytest.fixture(scope="session")
+def library(tmp_path_factory):
     need("nvcc", "g++")
-    _forget()
     if driver.present():
         pytest.skip("the stand-in cannot replace a real driver")
-    library = build_library(tmp_path_factory.getbasetemp())
+    return build_library(tmp_path_factory.mktemp("driver"))
+
+
+@pytest.fixture
+def machine(library, monkeypatch):
+    """The stand-in stays loaded for the rest of the process, but then reports no device."""
+    _forget()
     made, compile_ = Machine(library), nvcc.cubin
 
     def recorded(source, arch):

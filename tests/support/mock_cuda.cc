@@ -1,11 +1,16 @@
 // A stand-in for NVIDIA's driver, with two devices whose memory is the host's. It is compiled
 // against the real cuda.h, so its functions have the real names and parameters.
 // One stream at a time can capture a graph. Launches are handed to mock_cuda.py.
+//
+// Without that module launches do nothing. If MOCK_CUDA_FAULTS then names a folder, one process at
+// a time gets a context, and the first graph of any process makes an illegal access.
 #include <cuda.h>
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 
 struct CUctx_st {
   int device;
@@ -29,6 +34,12 @@ static thread_local CUcontext stack[8];
 static thread_local int depth;
 static thread_local CUstreamCaptureMode thread_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
+static bool faulted;
+
+static int in_faults(const char* name, int flags) {
+  return openat(open(getenv("MOCK_CUDA_FAULTS"), O_RDONLY), name, O_CREAT | O_CLOEXEC | flags, 0600);
+}
+
 #define TOP (depth ? stack[depth - 1] : nullptr)
 #define REQUIRE(holds, otherwise) \
   if (!(holds)) return CUDA_ERROR_##otherwise
@@ -36,13 +47,15 @@ static thread_local CUstreamCaptureMode thread_mode = CU_STREAM_CAPTURE_MODE_GLO
 
 extern "C" {
 // The test sets and reads these.
-int devices = 2, version = 99000, l2_bytes;
+int devices = 2, version = 99000, l2_bytes = 4096;
 CUstream capture;  // the stream that is capturing a graph
 int capture_ruined, waits, handles;  // handles: the events and graphs that are not yet destroyed
 double milliseconds;                 // the device's clock
-int (*on_graph)(void* graph, int launches);  // 0: its capture has ended
-int (*on_memory)(int device, CUdeviceptr address, size_t bytes);  // 0 bytes: freed
-int (*on_launch)(int device, char* image, char* name, unsigned* sizes, void* stream, void** words);
+// A graph with 0 launches has ended its capture, and memory of 0 bytes has been freed.
+int (*on_graph)(void* graph, int launches) = [](auto...) { return 0; };
+int (*on_memory)(int device, CUdeviceptr address, size_t bytes) = [](auto...) { return 0; };
+int (*on_launch)(int device, char* image, char* name, unsigned* sizes, void* stream, void** words) =
+    [](auto...) { return 0; };
 
 // A call that is unsafe during a capture ruins it, unless the thread is in relaxed mode.
 static CUresult unsafe(bool even_if_relaxed) {
@@ -94,6 +107,8 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice dev
   DONE;
 }
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
+  REQUIRE(!getenv("MOCK_CUDA_FAULTS") || !flock(in_faults("context", 0), LOCK_EX | LOCK_NB),
+          DEVICE_UNAVAILABLE);
   *context = &contexts[device];
   DONE;
 }
@@ -151,6 +166,8 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec* made, CUgraph graph, unsigned 
   DONE;
 }
 CUresult cuGraphLaunch(CUgraphExec graph, CUstream) {
+  faulted |= getenv("MOCK_CUDA_FAULTS") && in_faults("faulted", O_EXCL) >= 0;
+  REQUIRE(!faulted, ILLEGAL_ADDRESS);
   return (CUresult)on_graph(*(CUgraph*)graph, 1);
 }
 CUresult cuGraphDestroy(CUgraph) {
@@ -223,6 +240,7 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstr
   // The real driver would capture this copy, and read the host's memory again at every replay.
   return stream == capture ? unsafe(true) : TOP ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
 }
+CUresult cuMemcpyDtoDAsync(CUdeviceptr, CUdeviceptr, size_t, CUstream) { DONE; }
 CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes, CUstream) {
   memset((void*)to, value, bytes);
   milliseconds += 1;

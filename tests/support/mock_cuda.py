@@ -3,7 +3,6 @@
 import ctypes
 import re
 from ctypes import POINTER, c_char_p, c_double, c_int, c_int64, c_size_t, c_uint, c_uint64, c_void_p
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,9 +31,8 @@ class Seen(NamedTuple):
     pointers: list
 
 
-@cache
 def build_library(folder):
-    path, source = str(folder / "libmock.so"), str(Path(__file__).with_suffix(".cc"))
+    path, source = str(folder / "libcuda.so.1"), str(Path(__file__).with_suffix(".cc"))
     options = ["-shared", "-Xcompiler", "-fPIC", "-cudart", "none", "--no-device-link"]
     options += ["-Xlinker", "-soname=libcuda.so.1"]  # Once loaded, it answers to that name.
     compilers.run([compilers.find("nvcc"), *options, source, "-o", path])
@@ -108,18 +106,18 @@ class Machine:
 
     def _graph(self, graph, launches):
         if launches:
-            return self.run(self.graphs[graph])
+            return self.run(self.graphs[graph], emulates=False)  # It would take minutes.
         self.graphs[graph], self.captured = self.captured, []
         return 0
 
-    def run(self, work):
+    def run(self, work, emulates=True):
         """Run launches as the device would, and return the driver's status."""
         try:
             for seen, launch in work:
                 self.seen.append(seen)
                 self.milliseconds.value += np.prod(launch.block) / 1e3
                 views = {pointer: self._rest_of(pointer, seen.device) for pointer in seen.pointers}
-                if self.emulates:
+                if self.emulates and emulates:
                     _emulate(launch, views)
         except Exception as error:
             print(f"the mock launch failed: {error!r}")

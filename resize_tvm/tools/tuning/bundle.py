@@ -19,18 +19,17 @@ from tvm.target import Target
 
 import topi_ref
 
+from ... import devices
 from ..._tvm.interrupts import interruptible
 from ...backends.lower import lower
-from ...plan.program import Array, Knobs
-from ...runtime.cuda import rotation
-from ...runtime.cuda.code import Scalar, launches
-from ...runtime.host import fill_tables
+from ...plan.program import Knobs
+from ...runtime.cuda.timing import described
 from .ranking import shortlist
 from .space import Space
 from .verdict import FINAL_ROUNDS, FINALISTS, TRIAL_ROUNDS, Result
 from .workloads import Workload, torch_call
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 """Raise this in a release whose kernels change, as their fingerprints then change too."""
 _HERE = Path(__file__).parent
 
@@ -43,32 +42,17 @@ def _stored(folder: Path, content: bytes, suffix: str) -> str:
 
 
 def _exported(folder: Path, space: Space, knobs: Knobs) -> dict[str, Any]:
-    program = lower(space.spec, space.target, knobs)
-    tables, steps = fill_tables(program), launches(program, space.target)
-    used = [a for step in steps for a in step.arguments if isinstance(a, Array)]
-    arrays = list(dict.fromkeys([program.x, program.y, *used]))
-
-    def memory(array: Array) -> dict[str, Any]:
-        if array not in program.tables:
-            return {"bytes": array.nbytes}
-        return {"file": _stored(folder, tables.view(array).tobytes(), ".bin")}
-
-    def argument(given: Array | Scalar) -> dict[str, Any]:
-        return {"array": arrays.index(given)} if isinstance(given, Array) else given._asdict()
-
+    program = described(lower(space.spec, space.target, knobs), space.target)
     return {
         "knobs": knobs,
         "fingerprint": space.fingerprint(knobs),
-        "arrays": list(map(memory, arrays[2:])),
+        "arrays": [
+            {"bytes": a} if isinstance(a, int) else {"file": _stored(folder, a.tobytes(), ".bin")}
+            for a in program["arrays"]
+        ],
         "launches": [
-            {
-                "source": _stored(folder, step.source.encode(), ".cu"),
-                "name": step.name,
-                "grid": step.grid,
-                "block": step.block,
-                "arguments": list(map(argument, step.arguments)),
-            }
-            for step in steps
+            launch | {"source": _stored(folder, launch["source"].encode(), ".cu")}
+            for launch in program["launches"]
         ],
     }
 
@@ -78,8 +62,11 @@ def _add_runner(folder: Path, workloads: list[dict[str, Any]]) -> None:
     manifest = {"version": FORMAT_VERSION, **rounds, "workloads": workloads}
     (folder / "candidates.json").write_text(json.dumps(manifest))
     shutil.copyfile(_HERE / "bundle_runner.py", folder / "run.py")
-    for module in (_HERE / "inputs.py", _HERE / "bundle_device.py", Path(rotation.__file__)):
-        shutil.copyfile(module, folder / module.name)
+    for module in ("inputs.py", "bundle_device.py"):
+        shutil.copyfile(_HERE / module, folder / module)
+    (folder / "devices").mkdir()
+    for module in ("__init__.py", "driver.py", "nvrtc.py", "stopwatch.py"):
+        shutil.copyfile(Path(devices.__file__).with_name(module), folder / "devices" / module)
     unwanted = shutil.ignore_patterns("__pycache__")
     shutil.copytree(Path(topi_ref.__file__).parent, folder / "topi_ref", ignore=unwanted)
 

@@ -10,12 +10,13 @@ from typing import NamedTuple
 import numpy as np
 from tvm.target import Target
 
-from topi_ref.workers import Hopeless
+from topi_ref.workers import Crash, Hopeless
 
 from ...devices import driver
 from ...devices.targets import is_cuda
 from ...frontends.extras import require
-from ...runtime.cuda import compilers
+from ...runtime.cuda import compilers, device_code
+from ...runtime.cuda.code import launches
 from ...runtime.cuda.timing import device_seconds
 from ...runtime.database import Machine
 from ...runtime.host import check_runnable
@@ -57,7 +58,11 @@ class Local(NamedTuple):
     def build(self, candidate: Candidate, path: str) -> None:
         """Compile into the compile cache, where `race` finds the code, and save at ``path``."""
         try:
-            Kernel(candidate.spec, candidate.target, candidate.knobs)
+            if is_cuda(target := candidate.target):  # Only `race` may take a context on the GPU.
+                for launch in launches(candidate.program(), target):
+                    device_code.cubin(launch.source, str(target.attrs["arch"]))
+            else:
+                Kernel(candidate.spec, target, candidate.knobs)
         except compilers.MissingTool as error:
             raise Hopeless(str(error)) from error
         candidate.save(path)
@@ -65,14 +70,20 @@ class Local(NamedTuple):
     def race(self, paths: Sequence[str], rounds: int, check: bool) -> list[Timing]:
         """Time the candidates saved at ``paths`` in turn. ``check`` also verifies their results."""
         candidates = [Candidate.load(path) for path in paths]
-        spec, on_gpu = candidates[0].spec, is_cuda(candidates[0].target)
-        with driver.device(self.gpu) if on_gpu else nullcontext():
-            x, kernels = noise(spec), [Kernel(spec, each.target, each.knobs) for each in candidates]
-            wrong = [mismatch(kernel(x, junk(spec)), spec) if check else None for kernel in kernels]
-            if on_gpu:
-                samples = device_seconds([each.program() for each in candidates], x, rounds)
-            else:
-                samples = self._cpu_seconds(kernels, x, junk(spec), rounds)
+        try:
+            with driver.device(self.gpu) if is_cuda(candidates[0].target) else nullcontext():
+                return self._timings(candidates, rounds, check)
+        except driver.DriverError as error:
+            raise Crash(str(error)) from error
+
+    def _timings(self, candidates: Sequence[Candidate], rounds: int, check: bool) -> list[Timing]:
+        spec = candidates[0].spec
+        x, kernels = noise(spec), [Kernel(spec, each.target, each.knobs) for each in candidates]
+        wrong = [mismatch(kernel(x, junk(spec)), spec) if check else None for kernel in kernels]
+        if is_cuda(candidates[0].target):
+            samples = device_seconds([each.program() for each in candidates], x, rounds)
+        else:
+            samples = self._cpu_seconds(kernels, x, junk(spec), rounds)
         return [Timing(row, fault) for row, fault in zip(samples, wrong, strict=True)]
 
     def _cpu_seconds(

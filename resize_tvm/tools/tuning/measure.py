@@ -33,10 +33,16 @@ tvm_ffi.register_error(Hopeless)  # Keeps the exception's type through MetaSched
 
 
 class Bench:
-    """Builds and times the candidates of one search space, at a local or a remote ``site``."""
+    """Builds and times the candidates of one search space, at a local or a remote ``site``.
 
-    def __init__(self, space: Space, site: Local | Remote, workers: Workers) -> None:
-        self.space, self.site, self.workers = space, site, workers
+    ``workers`` build, and ``racers`` time. They may be the same.
+    """
+
+    def __init__(
+        self, space: Space, site: Local | Remote, workers: Workers, racers: Workers
+    ) -> None:
+        self.space, self.site = space, site
+        self.workers, self.racers = workers, racers
         # A worker takes seconds to start, so a second builder pays off only from four cores.
         self.builders = max(1, min(thread_count() // 2, _MOST_BUILDERS))
         self._built: dict[str, tuple[str, Future[None]]] = {}
@@ -67,7 +73,7 @@ class Race:
 
     def __init__(self, bench: Bench, *arguments: Any) -> None:
         site = bench.site
-        self._start = lambda: bench.workers.submit(site.width, site.race, *arguments)
+        self._start = lambda: bench.racers.submit(site.width, site.race, *arguments)
         self._retries = isinstance(site, Remote)
         self.job = self._start()
 

@@ -1,9 +1,8 @@
 """Building candidates here and timing them on the servers of a TVM RPC tracker.
 
 A server needs TVM but not this package. It gets each candidate as one function with its sizes
-fixed, as `OptimizeResize` makes it, and the tables as data. A GPU server gets that function inside
-a CUDA graph: see `remote_graph`. All of this runs in worker processes, which can be ended, because
-TVM's client waits forever for a server that has gone silent.
+fixed, as `OptimizeResize` makes it, and the tables as data. All of this runs in worker processes,
+which can be ended, because TVM's client waits forever for a server that has gone silent.
 """
 
 from __future__ import annotations
@@ -13,7 +12,6 @@ import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,6 +24,7 @@ from tvm.target import Target
 from topi_ref.workers import TIME_LIMIT, Hopeless
 
 from ..._tvm.cuda_source import source_only
+from ...devices.stopwatch import CACHES
 from ...devices.targets import (
     TargetLike,
     cpu_target,
@@ -36,7 +35,6 @@ from ...devices.targets import (
 )
 from ...plan.linking import link
 from ...runtime.host import fill_tables
-from . import remote_graph
 from .candidates import Candidate
 from .inputs import junk, mismatch, noise
 from .verdict import Timing
@@ -44,6 +42,7 @@ from .verdict import Timing
 _ANSWER_SECONDS = 10
 _QUEUE_SECONDS = TIME_LIMIT // 2
 _SAMPLE_SECONDS = 2e-3
+_MOST_FLUSHES = 32
 
 
 class Remote(NamedTuple):
@@ -121,11 +120,8 @@ class Remote(NamedTuple):
         """Writes, beside ``path``, the object files that the server links and the tables."""
         program = candidate.program()
         function = link(program.run, [program.x, program.y, *program.tables])
-        if self.l2_bytes:  # A GPU server gets CUDA source, and compiles it for its own device.
-            arguments = function, program, candidate.target, self.l2_bytes
-            built = source_only(remote_graph.build, *arguments)
-        else:
-            built = tirx.build(function, candidate.target)
+        # A GPU server gets CUDA source, and compiles it for its own device.
+        built = source_only(tirx.build, function, candidate.target)
         built.export_library(f"{path}.tar", fcompile=tar.tar)
         tables = fill_tables(program)
         np.savez(f"{path}.npz", *map(tables.view, program.tables))
@@ -137,19 +133,28 @@ class Remote(NamedTuple):
         spec, device = first.spec, session.device(first.target.kind.name.replace("llvm", "cpu"))
         _check_server(session, first.target)
         x, y = (tvm.runtime.tensor(array, device) for array in (noise(spec), junk(spec)))
-        timer: Callable[..., Callable[[], float]] = partial(_timer, device, x, y)
-        if self.l2_bytes:
-            timer = remote_graph.Timers(device, x, y, self.l2_bytes)
         timers, wrong = [], []
         for path in paths:
             y.copyfrom(junk(spec))
-            timers.append(timer(*_load(session, device, path)))
+            timers.append(self._timer(device, x, y, *_load(session, device, path)))
             wrong.append(mismatch(y.numpy(), spec) if check else None)
         samples: list[list[float]] = [[] for _ in paths]
         for turn in range(rounds):
             for k in range(len(paths))[:: -1 if turn % 2 else 1]:
                 samples[k].append(timers[k]())
         return list(map(Timing, samples, wrong))
+
+    def _timer(self, device: Any, x: Any, y: Any, module: Any, tables: list) -> Callable[[], float]:
+        """Runs a candidate on a server, and returns a function that times one sample."""
+        arguments = x, y, *tables
+        guess = module.time_evaluator("main", device, number=1)(*arguments).mean
+        runs = max(1, round(_SAMPLE_SECONDS / max(guess, 1e-7)))
+        options = {"number": runs}
+        if self.l2_bytes:  # On a GPU each run is timed alone, after a flush of the cache.
+            flush = CACHES * self.l2_bytes
+            options = {"number": 1, "repeat": min(runs, _MOST_FLUSHES), "cache_flush_bytes": flush}
+        evaluate = module.time_evaluator("main", device, **options)
+        return lambda: evaluate(*arguments).median
 
 
 def names_device(target: TargetLike) -> bool:
@@ -167,15 +172,6 @@ def _load(session: Any, device: Any, path: str) -> tuple[Any, list[Any]]:
     module = session.load_module(f"{Path(path).name}.tar")
     with np.load(f"{path}.npz") as tables:
         return module, [tvm.runtime.tensor(table, device) for table in tables.values()]
-
-
-def _timer(device: Any, x: Any, y: Any, module: Any, tables: list[Any]) -> Callable[[], float]:
-    """Runs a candidate on a CPU server, and returns a function that times one sample."""
-    arguments = x, y, *tables
-    guess = module.time_evaluator("main", device, number=1)(*arguments).mean
-    number = max(1, round(_SAMPLE_SECONDS / max(guess, 1e-7)))
-    evaluate = module.time_evaluator("main", device, number=number)
-    return lambda: evaluate(*arguments).mean
 
 
 def _own_target(session: Any, kind: str) -> Target | None:

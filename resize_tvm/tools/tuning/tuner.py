@@ -34,9 +34,10 @@ TRIALS = 32
 UNTIMED_TRIALS = 4
 _BATCH = 4
 NOT_TIMED = (
-    "Nothing was timed or saved, as there is no CUDA device here. For timings, run resize-tvm tune "
-    "on a machine with a GPU, reach one with --rpc HOST:PORT --key KEY, or take the candidates to "
-    "one with --export DIR and bring the results back with --import DIR."
+    "Nothing was timed or saved, as there is no CUDA device here, or no cuda-bindings. For "
+    "timings, run resize-tvm tune on a machine with a GPU, reach one with --rpc HOST:PORT --key "
+    "KEY, or take the candidates to one with"
+    " --export DIR and bring the results back with --import DIR."
 )
 
 
@@ -59,7 +60,10 @@ class Tuner:
 
     def __enter__(self) -> Tuner:
         with ExitStack() as stack:
-            self._workers = stack.enter_context(Workers())
+            self._workers = self._racers = stack.enter_context(Workers())
+            if isinstance(self.site, Local) and self.machine.target.kind.name == "cuda":
+                # One process has the GPU: a context is large, and exclusive mode allows only one.
+                self._racers = stack.enter_context(Workers())
             if isinstance(self.site, Remote):
                 asked = str(self.machine.target), names_device(self._asked)
                 self.site, target = self._workers.submit(1, self.site.survey, *asked).result()
@@ -80,7 +84,8 @@ class Tuner:
             return inspection.inspect(space, trials, self._workers, step)
         program = lower(spec, space.target)
         check_memory("Tuning", 2 * (program.x.nbytes + program.y.nbytes))
-        records, bench = Records(spec, self.machine), Bench(space, self.site, self._workers)
+        records = Records(spec, self.machine)
+        bench = Bench(space, self.site, self._workers, self._racers)
         earlier = records.trials()
         bench.start_build(space.default)
         search = Search(space, earlier, max(_BATCH, self.site.width))
