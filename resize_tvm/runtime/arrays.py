@@ -20,6 +20,7 @@ from topi_ref.spec import dtype_name
 
 from .._tvm.expressions import itemsize
 from ..plan.plan import dense_strides
+from .dlpack import empty_on_gpu
 from .torch_checks import PER_TENSOR, refuse_jit_trace
 
 Order = tuple[int, ...]
@@ -197,6 +198,8 @@ class TvmTensors:
         wanted = Layout(tuple(shape), dense_strides(shape, order), dtype)
         if not wanted.is_dense(tuple(sorted(order))):
             raise ValueError(_NEEDS_CONTIGUOUS)
+        if like.device.type == "cuda":
+            return lambda x: empty_on_gpu(shape, dtype, x.device.index)
         return lambda x: tvm.runtime.empty(tuple(shape), dtype, x.device)
 
     @staticmethod

@@ -10,6 +10,7 @@ import resize_tvm
 from resize_tvm.runtime import kernel as kernel_module
 from resize_tvm.runtime.arrays import TorchTensors
 from resize_tvm.runtime.cuda import code, launching
+from resize_tvm.runtime.dlpack import empty_on_gpu
 from resize_tvm.runtime.interpolate import interpolate_backward
 from topi_ref import assert_matches, conventions, resize_gradient
 
@@ -114,9 +115,8 @@ def test_a_captured_new_size_keeps_its_own_tables(machine, on_gpu, monkeypatch):
 
 
 @pytest.mark.exhaustive
-def test_a_tvm_tensor_that_runs_backwards_is_refused(machine, monkeypatch):
-    y, machine.emulates = np.zeros((1, 3, 9, 12), "float32"), False
-    monkeypatch.setattr("tvm.runtime.empty", lambda *_: machine.tvm_tensor(y, 1))
+def test_a_tvm_tensor_that_runs_backwards_is_refused(machine):
+    machine.emulates = False
     resize_tvm.interpolate(machine.tvm_tensor(MAP[..., :30, :41], 1), **OPTIONS)
     with pytest.raises(ValueError, match="must be contiguous, or a crop"):
         resize_tvm.interpolate(machine.tvm_tensor(MAP[:, :, ::-1], 1), **OPTIONS)
@@ -130,6 +130,41 @@ def test_a_crop_of_a_tvm_tensor(machine):
     with tvm_ffi.use_raw_stream(x.device, STREAM):
         resize_tvm.build(spec, "cuda")(x, machine.tvm_tensor(y, 1))
     assert_matches(y, MAP[..., 3:33, 5:46], spec)
+
+
+class Foreign:
+    """An array of another library on cuda:1. It records the stream that its consumer names."""
+
+    def __init__(self, tensor):
+        self.tensor, self.streams = tensor, []
+        self.__dlpack_device__ = tensor.__dlpack_device__
+
+    def __dlpack__(self, stream=None):
+        self.streams.append(stream)
+        return self.tensor.__dlpack__()
+
+
+@pytest.mark.parametrize(("stream", "told"), [(0, 1), (STREAM, STREAM)])
+def test_another_librarys_array_needs_only_the_driver(machine, stream, told):
+    """TVM's CUDA runtime is not loaded here. DLPack calls the default stream 1."""
+    x, machine.emulates = Foreign(machine.tvm_tensor(MAP, 1)), not stream
+    with tvm_ffi.use_raw_stream(x.tensor.device, stream):
+        y = resize_tvm.interpolate(x, **OPTIONS)
+    assert x.streams == [told] and [seen.stream for seen in machine.seen] == [stream]
+    assert (str(y.device), y.dtype, y.shape) == ("cuda:1", "float32", (1, 3, 9, 12))
+    if machine.emulates:
+        got = machine.rest_of(y.data_ptr(), 1).view("float32").reshape(y.shape)
+        check(torch.tensor(got), torch.tensor(MAP))
+    address = y.data_ptr()
+    del y
+    assert address not in machine.memory
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "bfloat16", "float64"])
+def test_a_result_on_the_gpu_has_its_dtype(machine, dtype):
+    y = empty_on_gpu((2, 3), dtype, 1)
+    assert (y.dtype, y.strides) == (dtype, (3, 1))
+    assert machine.memory[y.data_ptr()] == (1, 6 * y.dtype.itemsize)
 
 
 NORMALIZED = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}

@@ -84,7 +84,7 @@ class Machine:
             self.memory.pop(address, None)  # It may be an earlier test's.
         return 0
 
-    def _rest_of(self, pointer, device):
+    def rest_of(self, pointer, device):
         """The bytes from ``pointer`` to the end of the memory on ``device`` that it points into."""
         ends = [a + n for a, (d, n) in self.memory.items() if d == device and a <= pointer < a + n]
         return np.frombuffer((ctypes.c_uint8 * (max(ends) - pointer)).from_address(pointer), "u1")
@@ -116,7 +116,7 @@ class Machine:
             for seen, launch in work:
                 self.seen.append(seen)
                 self.milliseconds.value += np.prod(launch.block) / 1e3
-                views = {pointer: self._rest_of(pointer, seen.device) for pointer in seen.pointers}
+                views = {pointer: self.rest_of(pointer, seen.device) for pointer in seen.pointers}
                 if self.emulates and emulates:
                     _emulate(launch, views)
         except Exception as error:
