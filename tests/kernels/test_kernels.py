@@ -92,10 +92,16 @@ POINTED = {
         lambda k: not k.sums.weights,
     ),
     "22-bit weights": Way(
-        conventions.pillow((20, 40, 3), "uint8", (53, 19), "lanczos"),
+        conventions.pillow((20, 40), "uint8", (53, 19), "lanczos"),
         STAGE,
         "Permute",
         lambda k: k.sums.weights == "fixed22",
+    ),
+    "their digits, with rows in lanes": Way(
+        conventions.pillow((21, 300, 3), "uint8", (25, 9), "lanczos", version=12),
+        RING,
+        "Transposed",
+        lambda k: k.sums.parts == 2,
     ),
 }
 

@@ -11,7 +11,7 @@ intermediate rows stay in the cache. Start with `rows`, which emits its outer lo
                    blend            the vertical pass; the horizontal one for many channels
                    permute          the usual horizontal pass, with its tables in `segments`
                    transposed       the horizontal pass for large reductions of uint8
-    arithmetic     sums, quads, two_pass, lerp
+    arithmetic     sums, fixed, two_pass, lerp
     primitives     vectors, isa
 
 Each pass comes in two classes. A named tuple, such as `Permute`, is its *variant*: the choices that

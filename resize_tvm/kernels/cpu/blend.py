@@ -61,7 +61,11 @@ def blend_cost(sums: Sums, steps: Size, channels: int) -> Size:
     """Estimates the cycles for 1,000 output elements, when this is the horizontal pass."""
     vector, short = vector_loop_for(sums, channels)
     vectors = ceil_div(channels * itemsize(sums.work), vector) * (1 + bool(short))
-    return 1000 * ((steps + 1) * vectors * sums.accumulators + steps * sums.taps) // channels
+    return (
+        1000
+        * ((steps + 1) * vectors * sums.accumulators * sums.parts + steps * sums.taps)
+        // channels
+    )
 
 
 def plan_blend(sums: Sums, each: Pass, length: Size) -> tuple[Blend, Arguments, list[Call]]:
@@ -77,7 +81,9 @@ def plan_blend(sums: Sums, each: Pass, length: Size) -> tuple[Blend, Arguments, 
     few = widths[-1] or (
         is_known(length) and length * itemsize(sums.work) <= 2 * vector_loop.vector
     )
-    variant = Blend(vector_loop, widths, 1 if few else max(2, 4 // sums.accumulators))
+    variant = Blend(
+        vector_loop, widths, 1 if few else min(4, 8 // (sums.accumulators * sums.parts))
+    )
     return (
         variant,
         {**tables, "n": each.n, "m": each.count, "length": length, "width": width},
@@ -91,9 +97,9 @@ class BlendCode:
     def __init__(self, variant: Blend, name: str, sums: Sums) -> None:
         self.variant, self.sums = variant, sums
         self.start = Memory.argument(f"{name}_start", "int32")
-        self.table, self.shift = sums.weight_arguments(name)
         self.n, self.m, self.length = (size(f"{name}_{each}") for each in ("n", "m", "length"))
         self.width = size(f"{name}_width") if 0 in variant.widths else variant.widths[0]
+        self.tables, self.shift = sums.shared_tables(name, self.m * self.width), sums.shift(name)
 
     def window(self, i: Expr, origin: Expr, stride: Expr) -> Offsets:
         """Returns a function that maps k to the offset of tap k in the window of output ``i``.
@@ -112,10 +118,10 @@ class BlendCode:
         else:
             emit(width or self.width)
 
-    def weight(self, i: Expr, k: Expr, width: Expr, lanes: int) -> Expr:
-        """Returns the weights of step ``k`` of output ``i``, broadcast; None for nearest."""
+    def weights(self, i: Expr, k: Expr, width: Expr, lanes: int) -> list[Expr]:
+        """Returns each digit of the weights of step ``k`` of output ``i``, broadcast."""
         at = i * width + k * self.sums.taps
-        return self.table and let(self.sums.shared_weight(self.table, at, lanes))
+        return [let(self.sums.shared_weight(table, at, lanes)) for table in self.tables]
 
     def output(
         self, i: Expr, width: Expr, source: Memory, tap: Offsets, result: Memory, offset: Expr
@@ -125,23 +131,23 @@ class BlendCode:
         lanes, sum_lanes = vector // itemsize(sums.work), vector // sums.lane
         steps, offset = width // sums.taps, let(offset)
 
-        def operands(k: Expr) -> tuple[list[Expr], Expr]:
+        def operands(k: Expr) -> tuple[list[Expr], list[Expr]]:
             spans = [let(tap(k * sums.taps + j)) for j in range(sums.taps)]
-            return spans, self.weight(i, k, width, sum_lanes)
+            return spans, self.weights(i, k, width, sum_lanes)
 
         hoisted = [operands(k) for k in range(steps)] if isinstance(steps, int) else []
 
         def vectors(offsets: list[Expr], count: Expr) -> None:
             def step(totals: list[Expr], k: Expr) -> list[Expr]:
-                spans, weight = hoisted[k] if hoisted else operands(k)
-                updated = []
-                for u, at in enumerate(offsets):
+                spans, weights = hoisted[k] if hoisted else operands(k)
+                earlier, updated = iter(totals), []
+                for at in offsets:
                     samples = [let(source.load(span + at, lanes, count)) for span in spans]
-                    updated += sums.blend(_part(totals, u, sums.accumulators), samples, weight)
+                    updated += sums.step(earlier, sums.spread(samples), weights)
                 return updated
 
-            zeros = [sums.zero(sum_lanes, self.shift)] * (sums.accumulators * len(offsets))
-            totals = accumulate(zeros, steps, step)
+            zeros = sums.zeros(sum_lanes, self.shift) * (sums.accumulators * len(offsets))
+            totals = sums.complete(accumulate(zeros, steps, step))
             for u, at in enumerate(offsets):
                 value = sums.finish(_part(totals, u, sums.accumulators), self.shift)
                 result.store(offset + at, result.rounded(value, sums.finite), count)
@@ -159,9 +165,8 @@ class BlendCode:
             self.variant.vector_loop.emit(self.length, lanes, vectors)
 
         if sums.weights == "fixed16" and len(hoisted) == 1:
-            applies, lerp = byte_lerp(
-                sums, self.table.load(2 * i), self.table.load(2 * i + 1), self.shift
-            )
+            u, v = (self.tables[0].load(2 * i + k) for k in (0, 1))
+            applies, lerp = byte_lerp(sums, u, v, self.shift)
             when(applies, as_lerp, in_general)
         else:
             in_general()
@@ -184,7 +189,7 @@ class BlendCode:
                     self.output(i, width, source.memory, tap, memory, offset)
                 else:
                     tap = self.window(i, int64(0), self.length)
-                    horizontal = [(tap(k), self.weight(i, k, width, lanes)) for k in range(width)]
+                    horizontal = [(tap(k), *self.weights(i, k, width, lanes)) for k in range(width)]
                     taps = [(let(a + b), let(u * v)) for a, u in vertical for b, v in horizontal]
                     self._fused_pixel(source.memory, taps, memory, offset)
 
@@ -223,7 +228,7 @@ class FusedRows(NamedTuple):
         """Returns a vector for each vertical tap, with ``lanes`` lanes for each of ``rows``."""
         width = self.vertical.width
         each = [
-            [self.vertical.weight(self.outputs[r], k, width, lanes) for r in rows]
+            [self.vertical.weights(self.outputs[r], k, width, lanes)[0] for r in rows]
             for k in range(width)
         ]
         return [let(concat(parts)) for parts in each]

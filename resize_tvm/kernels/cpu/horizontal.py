@@ -19,8 +19,8 @@ from topi_ref.sizes import Size, ceil_div, equal, is_known, minimum
 from ..._tvm.expressions import itemsize
 from ...plan.plan import Pass
 from .blend import blend_cost
+from .fixed import FixedSums, in_quads
 from .permute import Permute
-from .quads import in_quads
 from .segments import SUBPIXELS, lanes_used, permute_cost
 from .sums import Sums
 from .transposed import MOST_CHANNELS, Transposed, transposed_cost
@@ -76,7 +76,7 @@ def _permutes(sums: Sums, steps: Size, quads: bool, transposes: bool) -> list[li
     """
     registers = range(1, 1 + sums.picker.registers)
     if transposes and not is_known(steps):
-        shapes = [(1, 1), (1, 2), (2, 3)] if quads else [(1, 2), (1, 3)]
+        shapes = [(1, 1), (1, 2), (2, 3)] if quads else [(1, 1), (1, 2), (1, 3)]
         return [[Permute(w, steps_per_load, False, quads)] for w, steps_per_load in shapes]
     if not is_known(steps):
         return [
@@ -103,7 +103,7 @@ def _candidates(
     many_rows: bool,
 ) -> tuple[Candidate, ...]:
     known, candidates = is_known(distance, steps), []
-    transposes = sums.weights == "fixed16" and channels <= MOST_CHANNELS and slack == 0
+    transposes = isinstance(sums, FixedSums) and channels <= MOST_CHANNELS
     own_steps = ceil_div(steps, 2) if quads else steps
     for variants in _permutes(
         sums, own_steps, quads, transposes and (known or not is_known(steps))
@@ -112,7 +112,7 @@ def _candidates(
             variant: lanes_used(sums, variant, channels, distance, slack) for variant in variants
         }
         fitting = [
-            Candidate(permute_cost(k, own_steps, n), k, n) for k, n in used.items() if n != 0
+            Candidate(permute_cost(sums, k, own_steps, n), k, n) for k, n in used.items() if n != 0
         ]
         candidates += fitting if known else fitting[:1]
     if transposes and (many_rows if known else not is_known(steps)):

@@ -30,8 +30,8 @@ from typing import NamedTuple
 from ..._tvm.builder import let, loop
 from ..._tvm.expressions import Expr, bits, itemsize, lanes_of, like, splat
 from .blend import FusedRows
+from .fixed import in_quads
 from .isa import ZERO
-from .quads import in_quads
 from .sums import Sums
 from .vectors import Memory, Rows, accumulate, concat, size, split, when
 
@@ -41,7 +41,7 @@ class Permute(NamedTuple):
 
     A load fills ``registers`` registers and serves ``steps_per_load`` steps. If ``looped``, a
     run-time loop goes over the chunks; otherwise there is one chunk. With ``quads``, a step of
-    16-bit fixed point takes four taps instead of two: see `QuadSums`.
+    fixed point takes four taps instead of two: see `QuadSums`.
     """
 
     registers: int
@@ -81,7 +81,8 @@ class PermuteCode:
         self.granules = self.picker.unit // self.picker.granule
         self.bases = Memory.argument(f"{name}_base", "int64")
         self.indices = Memory.argument(f"{name}_index", self.picker.index_dtype)
-        self.table, self.shift = sums.weight_arguments(name)
+        self.table = Memory.argument(f"{name}_weights", sums.digit) if sums.weights else None
+        self.shift = sums.shift(name)
         self.used, self.blocks = size(f"{name}_used"), size(f"{name}_blocks")
         self.chunks = size(f"{name}_chunks") if variant.looped else 1
         self.room = None if padded else size("out_row")
@@ -147,20 +148,26 @@ class PermuteCode:
             loaded = [[self._load_registers(source, rows, at) for rows in taps] for taps in starts]
             for s in range(steps_per_load):
                 moved = let(index + self.moves[s - 1]) if s else index
-                lanes = self.lanes * sums.taps
-                weights = self.table and let(self._table_entry(self.table, entry + s, lanes))
-                for r, taps in enumerate(loaded):
-                    picked = [let(sums.select_samples(each, moved, self.wanted)) for each in taps]
-                    samples = (
-                        sums.weighted(picked, self.vertical_weights[r])
-                        if self.vertical_weights
-                        else picked[0]
-                    )
-                    totals[r] = let(sums.multiply_add(totals[r], samples, weights))
+                samples = [
+                    [let(sums.select_samples(each, moved, self.wanted)) for each in taps]
+                    for taps in loaded
+                ]
+                if self.vertical_weights:
+                    blended = list(map(sums.weighted, samples, self.vertical_weights))
+                else:
+                    blended = [picked for (picked,) in samples]
+                totals = sums.step(iter(totals), blended, self._weights(entry + s))
             return totals
 
-        zero = sums.zero(self.lanes * self.picker.rows_per_register, self.shift)
-        return [*map(sums.complete, accumulate([zero] * len(starts), self.chunks, chunk))]
+        zeros = sums.zeros(self.lanes * self.picker.rows_per_register, self.shift)
+        return sums.complete(accumulate(zeros * len(starts), self.chunks, chunk))
+
+    def _weights(self, step: Expr) -> list[Expr]:
+        """Loads each digit of the weights of one ``step``, counted from the start of the table."""
+        if not self.table:
+            return []
+        parts, lanes = self.sums.parts, self.lanes * self.sums.taps
+        return [let(self._table_entry(self.table, step * parts + k, lanes)) for k in range(parts)]
 
     def _load_registers(self, source: Memory, rows: Sequence[Expr], at: Expr) -> list[Expr]:
         """Loads the registers of input that start ``at`` elements into each of ``rows``."""

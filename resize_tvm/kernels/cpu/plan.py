@@ -19,9 +19,10 @@ from topi_ref.spec import FLOATS, TWO_PASS
 from ..._tvm.expressions import itemsize
 from ...plan.plan import Plan
 from ...plan.program import Array, Call, Knobs, Program
+from .fixed import FixedSums
 from .horizontal import candidates_for, choose
 from .kernel_planner import KernelArrays, KernelPlanner, Stage
-from .sums import Fixed16Sums, Fixed22Sums, RealSums, Rounded16Sums, Sums
+from .sums import RealSums, Rounded16Sums, Sums
 from .two_pass import Fixed11Sums, Truncated11Sums
 
 CPUS = os.cpu_count() or 1
@@ -54,10 +55,8 @@ def suits(plan: Plan) -> bool:
 @cache
 def _sums(isa: str, dtype: str, weights: str) -> Sums:
     """Returns the vector arithmetic for a kind of ``weights``, which is "" for nearest."""
-    if weights == "fixed16":
-        return Fixed16Sums(isa, "uint8")
-    if weights == "fixed22":
-        return Fixed22Sums(isa, "int32")
+    if weights in ("fixed16", "fixed22"):
+        return FixedSums(isa, "uint8", precision=int(weights.removeprefix("fixed")))
     if weights == "fixed11":
         return Fixed11Sums(isa, "int32", source=dtype)
     if weights == "truncated11":

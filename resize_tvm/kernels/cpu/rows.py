@@ -87,7 +87,8 @@ def _horizontal_code(variant: Permute | Transposed | Blend, sums: Sums, padded: 
     if isinstance(variant, Permute):
         return PermuteCode(variant, "horizontal", variant.arithmetic(sums), padded)
     if isinstance(variant, Transposed):
-        return (WideCode if variant.wide else TransposedCode)(variant, "horizontal", sums, padded)
+        code = WideCode if variant.wide else TransposedCode
+        return code(variant, "horizontal", variant.arithmetic(sums), padded)
     return BlendCode(variant, "horizontal", sums)
 
 

@@ -11,7 +11,6 @@ from topi_ref.sizes import Size, ceil_div, maximum, minimum, select
 
 from ..._tvm.builder import Builder, Variable, let, loop
 from ..._tvm.expressions import Expr, bits, int64, itemsize
-from ...compute.taps import FIXED_WEIGHTS
 from ...plan.plan import Pass
 from ...plan.program import Arguments, Array, Call
 from ..tables import axis_tables
@@ -47,9 +46,10 @@ def lanes_used(sums: Sums, variant: Permute, channels: int, distance: Size, slac
     )
 
 
-def permute_cost(variant: Permute, steps: Size, used: Size) -> Size:
+def permute_cost(sums: Sums, variant: Permute, steps: Size, used: Size) -> Size:
     """Estimates the cycles for 1,000 output elements. Returns 2^60 if the variant cannot run."""
-    step = 1000 if variant.quads else 700 + 50 * variant.registers
+    parts = variant.arithmetic(sums).parts
+    step = 500 * parts if variant.quads else 200 + 500 * parts + 50 * variant.registers
     chunk = max(1000 * variant.registers, variant.steps_per_load * step) + 250 * variant.looped
     cycles = ceil_div(steps, variant.steps_per_load) * chunk + 1000
     # Each variant costs a compile, so favour two of the looped ones unless another is clearly
@@ -84,8 +84,8 @@ def plan_permute(
     sizes = {"m": each.count, "channels": channels, "steps": steps, "last_base": row - loaded}
     arguments = {**tables, **packed, "chunks": chunks}
     if sums.weights:
-        shape = segments, steps, picker.unit // sums.lane, sums.taps
-        packed["packed"] = arguments["weights"] = Array(shape, tables["weights"].dtype)
+        shape = segments, steps, sums.parts, picker.unit // sums.lane, sums.taps
+        packed["packed"] = arguments["weights"] = Array(shape, sums.digit)
     return arguments, [call, Call(PackSegments(sums), {**tables, **packed, **sizes})], row
 
 
@@ -148,8 +148,11 @@ class PackSegments(NamedTuple):
         indices.store(lane * len(entries), stored)
 
     def _write_weights(self, pixel: Expr, segment: Expr, lane: Expr) -> None:
-        taps, stored = self.sums.taps, FIXED_WEIGHTS.get(self.sums.weights, self.sums.weights)
-        packed, weights = (Memory.argument(name, stored) for name in ("packed", "weights"))
+        sums, lanes = self.sums, self.sums.picker.unit // self.sums.lane
+        packed = Memory.argument("packed", sums.digit)
+        weights = Memory.argument("weights", sums.stored)
         with loop(0, steps := size("steps")) as step:
-            values = weights.load((pixel * steps + step) * taps, taps)
-            self.sums.pack_weights(packed, segment * steps + step, lane, values)
+            values = weights.load((pixel * steps + step) * sums.taps, sums.taps)
+            for k, digit in enumerate(sums.digits(values)):
+                entry = (segment * steps + step) * sums.parts + k
+                packed.store((entry * lanes + lane) * sums.taps, digit)

@@ -29,10 +29,21 @@ from ..._tvm.expressions import Expr, bits, int64, like, splat
 from ...plan.plan import Pass
 from ...plan.program import Arguments, Call
 from ..tables import axis_tables
+from .fixed import in_quads
 from .permute import write_block
 from .segments import SUBPIXELS
-from .sums import Sums, interleave
-from .vectors import Memory, Rows, accumulate, concat, divide_up, next_power_of_two, size, split
+from .sums import Sums
+from .vectors import (
+    Memory,
+    Rows,
+    accumulate,
+    concat,
+    divide_up,
+    interleave,
+    next_power_of_two,
+    size,
+    split,
+)
 
 MOST_CHANNELS = 4
 _UNIT = 16
@@ -66,6 +77,10 @@ class Transposed(NamedTuple):
         """The loads from each row in one iteration of the loop, which is unrolled this far."""
         return 1 if self.wide else 4
 
+    def arithmetic(self, sums: Sums) -> Sums:
+        """Returns the form of ``sums`` that this variant computes with."""
+        return (self.wide and in_quads(sums)) or sums
+
     @property
     def taps(self) -> int:
         """The pixels in one lane. Windows are padded so that they start at multiples of this."""
@@ -74,7 +89,7 @@ class Transposed(NamedTuple):
 
 def transposed_cost(sums: Sums, variant: Transposed, steps: Size, distance: Size) -> Size:
     """Estimates the cycles for 1,000 output elements, on the same scale as `permute_cost`."""
-    eight_rows = 75 * distance // SUBPIXELS + 80 * steps + 230
+    eight_rows = 75 * distance // SUBPIXELS + 80 * sums.parts * steps + 230
     if variant.wide:
         return eight_rows // 3 + 90
     return eight_rows * (7 * sums.picker.rows_per_register) // variant.rows
@@ -87,17 +102,14 @@ def plan_transposed(
     width = round_up(each.width + (variant.taps - 1), variant.taps)
     tables, call = axis_tables(each, width, sums.weights, align=variant.taps)
     row = maximum(each.n * variant.channels, variant.loaded)
+    # A window correction may put a window's start this far before that of an earlier window.
+    slack = round_up(each.slack, variant.taps)
     # The pixels that the ring must hold at once: those between a block's first and last window
     # starts, the last window, the alignment of the first, one batch of loads, and two for rounding.
-    live = (
-        (_BLOCK - 1) * distance // SUBPIXELS
-        + width
-        + variant.taps
-        + variant.batch * variant.pixels
-        + 2
-    )
+    live = (_BLOCK - 1) * distance // SUBPIXELS + 2 * slack + width
+    live += variant.taps + variant.batch * variant.pixels + 2
     sizes = {"m": each.count, "width": width, "live": live, "last_base": row - variant.loaded}
-    return {**tables, **sizes}, [call], row
+    return {**tables, **sizes, "slack": slack}, [call], row
 
 
 def second_round(pairs: Sequence[Sequence[Expr]]) -> list[Expr]:
@@ -122,8 +134,8 @@ class TransposedCode:
     def __init__(self, variant: Transposed, name: str, sums: Sums, padded: bool) -> None:
         self.variant, self.sums, self.vector = variant, sums, 4 * variant.rows
         self.start = Memory.argument(f"{name}_start", "int32")
-        self.table, self.shift = sums.weight_arguments(name)
-        self.m, self.width = size(f"{name}_m"), size(f"{name}_width")
+        self.m, self.width, self.slack = (size(f"{name}_{k}") for k in ("m", "width", "slack"))
+        self.tables, self.shift = sums.shared_tables(name, self.m * self.width), sums.shift(name)
         self.last_base, self.room = size(f"{name}_last_base"), None if padded else size("out_row")
         self.blocks = let(divide_up(self.m, _BLOCK))
         # A ring entry has one vector for each channel. Sizes are powers of two, so a mask wraps
@@ -137,7 +149,8 @@ class TransposedCode:
         """Emits the pass for a group of rows: fill the ring, sum each block, transpose back."""
         variant, prefetch = self.variant, source.prefetcher(self.last_base)
         order, advance = let(self._order()), variant.pixels * variant.channels
-        loaded = Variable(self.start.position(0) & int64(-variant.batch * variant.pixels))
+        leftmost = tirx.max(self.start.position(0) - self.slack, 0)
+        loaded = Variable(leftmost & int64(-variant.batch * variant.pixels))
 
         def load(count: int, base: Expr, index: Expr) -> None:
             place = self._place(let(loaded.value))
@@ -149,7 +162,7 @@ class TransposedCode:
         with loop(0, self.blocks) as block:
             outputs = [let(tirx.min(block * _BLOCK + u, self.m - 1)) for u in range(_BLOCK)]
             starts = [self.start.position(i) for i in outputs]
-            with current().repeat_while(loaded.value < starts[-1] + self.width):
+            with current().repeat_while(loaded.value < starts[-1] + self.width + self.slack):
                 first = let(loaded.value * variant.channels)
                 with current().when(first + (variant.batch - 1) * advance <= self.last_base):
                     prefetch(variant.batch * advance * variant.rows)
@@ -169,7 +182,9 @@ class TransposedCode:
     def _write_block(self, block: Expr, outputs: list[Expr], starts: list[Expr]) -> None:
         """Sums one block into ``results``, with four consecutive bytes of a row in each lane."""
         channels, totals = self.variant.channels, []
-        count = _BLOCK if channels < 4 else _BLOCK // 2  # More sums would not fit in registers.
+        count, registers = _BLOCK, 24 if self.variant.wide else 12
+        while count * channels * self.sums.parts > registers:  # More sums would spill.
+            count //= 2
         for u in range(0, _BLOCK, count):
             totals += self._sums(outputs[u : u + count], starts[u : u + count])
         by_row = [lane & -_UNIT | lane % 4 * 4 | lane // 4 % 4 for lane in range(self.vector)]
@@ -212,7 +227,7 @@ class TransposedCode:
     def _entry(self, start: Expr, step: Expr) -> list[Expr]:
         """Loads one step's samples for the window at ``start``: a vector for each channel."""
         place, channels = self._place(start, step), range(self.variant.channels)
-        return [let(self.ring.load(place + c * self.vector, self.vector)) for c in channels]
+        return [self.ring.load(place + c * self.vector, self.vector) for c in channels]
 
     def _sums(self, outputs: Sequence[Expr], starts: Sequence[Expr]) -> list[Expr]:
         """Returns a vector of sums for each channel of each of ``outputs``."""
@@ -221,12 +236,10 @@ class TransposedCode:
         def step(totals: list[Expr], k: Expr) -> list[Expr]:
             earlier, updated = iter(totals), []
             for i, start in zip(outputs, starts, strict=True):
-                weights = let(sums.shared_weight(self.table, i * self.width + 2 * k, lanes))
-                for pairs in self._entry(start, k):
-                    updated.append(
-                        let(sums.multiply_add(next(earlier), bits(pairs, "int16"), weights))
-                    )
+                at = i * self.width + sums.taps * k
+                weights = [let(sums.shared_weight(table, at, lanes)) for table in self.tables]
+                updated += sums.step(earlier, self._entry(start, k), weights)
             return updated
 
-        zeros = [sums.zero(lanes, self.shift)] * (len(outputs) * self.variant.channels)
-        return accumulate(zeros, self.width >> int64(1), step)
+        zeros = sums.zeros(lanes, self.shift) * (len(outputs) * self.variant.channels)
+        return sums.complete(accumulate(zeros, tirx.truncdiv(self.width, sums.taps), step))

@@ -18,8 +18,9 @@ from tvm import tirx
 from ..._tvm.builder import let
 from ..._tvm.expressions import Expr, bits, cast, lanes_of, like, splat
 from ...compute.arithmetic import round_sum, weight_halves
+from .fixed import PairSums
 from .isa import ZERO
-from .sums import PairSums, Sums
+from .sums import Sums
 from .vectors import Memory, concat, split
 
 
@@ -39,13 +40,10 @@ class Exact11Sums(PairSums):
     def sample(self) -> str:
         return self.source
 
-    def zero(self, lanes: int, shift: Expr) -> Expr:
-        return splat(tirx.const(0, "int32"), lanes)
-
-    def blend(self, sums: Sequence[Expr], samples: Sequence[Expr], weight: Expr) -> list[Expr]:
+    def spread(self, samples: Sequence[Expr]) -> list[Expr]:
         lanes = lanes_of(samples[0])
         pairs = tirx.Shuffle(list(samples), [k + tap for k in range(lanes) for tap in (0, lanes)])
-        return [self.multiply_add(sums[0], cast(pairs, "int16"), weight)]
+        return [cast(pairs, "int16")]
 
     def lane_index(self, sample: Expr, channels: Expr) -> list[Expr]:
         # Put a signed byte in the high half of its int16, so that a right shift extends its sign.
@@ -53,9 +51,8 @@ class Exact11Sums(PairSums):
         return [ZERO, *index[:-1]] if self.source == "int8" else index
 
     def select_samples(self, registers: Sequence[Expr], index: Expr, wanted: Expr) -> Expr:
-        words = super().select_samples(
-            [bits(register, "uint8") for register in registers], index, wanted
-        )
+        registers = [bits(register, "uint8") for register in registers]
+        words = bits(super().select_samples(registers, index, wanted), "int16")
         return words >> like(words, 8) if self.source == "int8" else words
 
     def finish(self, sums: Sequence[Expr], shift: Expr) -> Expr:

@@ -14,6 +14,7 @@ from ..._tvm.expressions import (
     cast,
     element,
     int64,
+    itemsize,
     lanes_of,
     like,
     splat,
@@ -58,6 +59,22 @@ def split(value: Expr, count: int) -> list[Expr]:
     return [tirx.Shuffle([value], each) for each in ranges] if count > 1 else [value]
 
 
+def interleave(a: Expr, b: Expr, half: int) -> Expr:
+    """Interleaves ``a`` and ``b`` within each 16 bytes, as x86's unpack instructions do.
+
+    ``half`` picks the low or the high lanes. For int32, 0 gives a0 b0 a1 b1, and 1 gives a2 b2 a3
+    b3.
+    """
+    lanes, unit = lanes_of(a), 16 // itemsize(element(a))
+    order = [
+        source + block + unit // 2 * half + lane
+        for block in range(0, lanes, unit)
+        for lane in range(unit // 2)
+        for source in (0, lanes)
+    ]
+    return tirx.Shuffle([a, b], order)
+
+
 def accumulate(
     initial: Sequence[Expr], count: Expr, step: Callable[[list[Expr], Expr], list[Expr]]
 ) -> list[Expr]:
@@ -68,7 +85,7 @@ def accumulate(
     if isinstance(count, int):
         sums = list(initial)
         for k in range(count):
-            sums = [let(value) for value in step(sums, k)]
+            sums = step(sums, k)
         return sums
     held = [Registers(current(), "sum", [value]) for value in initial]
     with loop(0, count) as k:

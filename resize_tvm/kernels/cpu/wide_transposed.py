@@ -6,33 +6,23 @@ taps instead of two and the ring is half as large::
        row 0          row 1         ...     row 15
     [ r0 r1 r2 r3 |  r0 r1 r2 r3 |  ... |  r0 r1 r2 r3 ]  * (w0, w1, w2, w3)
 
-Each 16-bit weight is split into two bytes, as `quads` explains.
+The weights are split into bytes, as `fixed` explains.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import product
 
 from tvm import tirx
 
-from ..._tvm.builder import let, loop
-from ..._tvm.expressions import Expr, bits, int64, like, splat
-from .quads import halves, in_quads
-from .sums import Sums, interleave
-from .transposed import Transposed, TransposedCode, second_round
-from .vectors import Memory, Rows, accumulate, concat, split
+from ..._tvm.builder import let
+from ..._tvm.expressions import Expr, bits, like
+from .transposed import TransposedCode, second_round
+from .vectors import Rows, interleave
 
 
 class WideCode(TransposedCode):
-    """Emits a wide `Transposed`. It splits the weights into bytes before the loop over rows."""
-
-    def __init__(self, variant: Transposed, name: str, sums: Sums, padded: bool) -> None:
-        super().__init__(variant, name, in_quads(sums) or sums, padded)
-        self.halves = [Memory.scratch(count := self.m * self.width, "int8") for _ in range(2)]
-        with loop(0, count) as k:
-            for table, half in zip(self.halves, halves(self.table.load(k)), strict=True):
-                table.store(k, half)
+    """Emits a wide `Transposed`."""
 
     def _load(self, source: Rows, base: Expr, index: Expr, place: Expr) -> None:
         channels, load = self.variant.channels, source.memory.load
@@ -51,26 +41,6 @@ class WideCode(TransposedCode):
             for unit, vector in enumerate(_transpose_units(words)):
                 entry, channel = unit * quads + k // channels, k % channels
                 self.ring.store(place + entry * self.entry + channel * self.vector, vector)
-
-    def _sums(self, outputs: Sequence[Expr], starts: Sequence[Expr]) -> list[Expr]:
-        # Keep the high and low sums as separate vectors. If they were concatenated as in
-        # `QuadSums`, LLVM would spill them from the registers.
-        lanes, dot = self.variant.rows, self.sums.ops.dot_bytes
-
-        def step(totals: list[Expr], k: Expr) -> list[Expr]:
-            earlier, updated = iter(totals), []
-            for i, start in zip(outputs, starts, strict=True):
-                words = [
-                    bits(half.load(i * self.width + 4 * k, 4), "int32") for half in self.halves
-                ]
-                weights = [let(splat(word, lanes)) for word in words]
-                for quads, half in product(self._entry(start, k), weights):
-                    updated.append(let(dot(next(earlier), quads, half)))
-            return updated
-
-        zeros = split(self.sums.zero(lanes, self.shift), 2) * (len(outputs) * self.variant.channels)
-        totals = accumulate(zeros, self.width >> int64(2), step)
-        return [*map(self.sums.complete, map(concat, zip(totals[::2], totals[1::2], strict=True)))]
 
 
 def _transpose_units(vectors: Sequence[Expr]) -> list[Expr]:

@@ -43,4 +43,4 @@ def pick_or_zero(registers: Sequence[Expr], index: Expr, wanted: Expr) -> Expr:
 
 
 def dot_bytes(total: Expr, samples: Expr, weights: Expr) -> Expr:
-    return intrinsic("x86.avx512.vpdpbusd.512", "int32x16", total, samples, bits(weights, "int8"))
+    return intrinsic("x86.avx512.vpdpbusd.512", "int32x16", total, samples, weights)
