@@ -18,18 +18,12 @@ from . import options, output
 if TYPE_CHECKING:
     from ..tools.bench.results import Figure, Ratio, Report, Row
 
-DEFAULT_SUITES = ("uint8", "float", "photo", "quantized")
-_BESIDE_PEERS = ("reductions", "thumbnails", "libraries", "feature-maps")
-_BESIDE_OURSELVES = ("dynamic", "epilogue", "crops", "build", "stock", "threads")
+_JSON_VERSION = 2
+_WORST = 10
 SUITES = (
-    *DEFAULT_SUITES,
-    *_BESIDE_PEERS,
-    *_BESIDE_OURSELVES,
-    "gradient",
-    "sizes",
-    "preprocess",
-    "reference",
-    "quantized-long",
+    "uint8 float photo quantized sweep reductions thumbnails libraries feature-maps tiny gradient "
+    "threads resize sizes crops build dynamic epilogue stock preprocess startup server cold "
+    "dataloader reference quantized-long"
 )
 
 
@@ -47,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "suites",
         nargs="*",
         metavar="SUITE",
-        help=f"{', '.join(SUITES)} or all; by default the first four",
+        help=f"{SUITES} or all; by default the first four",
     )
     add(
         "--cases",
@@ -60,32 +54,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--peers", default="all", metavar="NAMES", help="libraries to time, as in torch,opencv")
     number = partial(add, type=options.count, metavar="N")
     number("--threads", default=1, help="threads for each library (default 1)")
-    number("--rounds", default=9, help="timing samples for each library (default 9)")
-    number(
-        "--images", default=1000, help="images in the sizes and preprocess suites (default 1000)"
-    )
+    number("--rounds", default=5, help="timing samples for each library (default 5)")
+    add("--seed", type=int, default=0, metavar="N", help="which calls the sweep draws (default 0)")
+    number("--count", "--images", help="the sweep's calls for a convention, or a program's images")
     add("--plot", type=Path, metavar="FILE", help="draw the ratios to a .png, .svg or .pdf file")
     options.add_target(parser)
     options.add_json(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    chosen = _names("suite", SUITES, args.suites) or DEFAULT_SUITES
-    from ..tools.bench import peers, plot
+    known = tuple(SUITES.split())
+    chosen = _names("suite", known, args.suites) or known[:4]
+    from ..devices.targets import resolve_target
+    from ..tools.bench import plot
+    from ..tools.bench.settings import PEERS, Settings
 
-    wanted = _names("peer", tuple(peers.PEERS), [args.peers])
+    peers = _names("peer", tuple(PEERS), [args.peers])
     if args.plot:
         plot.check_path(args.plot)
     from ..tools.bench import suites
 
-    settings = {name: getattr(args, name) for name in ("threads", "rounds", "images", "cases")}
-    report = suites.run(chosen, wanted, args.target, output.progress, **settings)
+    given = {name: getattr(args, name) for name in ("threads", "rounds", "cases", "seed", "count")}
+    settings = Settings(resolve_target(args.target), peers, **given)
+    report = suites.run(chosen, settings, output.progress)
     for name, reason in report.missing.items():
         output.note(f"{name} is left out: {reason}")
     wrong = any(row.wrong for row in report.rows)
     if args.json:
-        output.print_json("bench", {"ok": not wrong, **asdict(report)})
-    else:
+        output.print_json("bench", {"ok": not wrong, **asdict(report)}, _JSON_VERSION)
+    elif report.rows:
         _print(report)
     if args.plot:
         plot.save(report, args.plot)
@@ -105,14 +102,21 @@ def _times(ratio: float) -> str:
     return f"{ratio:.{2 if ratio < 10 else 1 if ratio < 100 else 0}f}x"
 
 
-def _print_suite(suite: str, rows: list[Row]) -> None:
-    peers = sorted(dict.fromkeys(name for row in rows for name in row.peers), key="floor".__eq__)
-    lines = []
+def _figure(figure: Figure) -> str:
+    shown = {"x": _times, "s": output.duration}.get(figure.unit)
+    return shown(figure.value) if shown else f"{figure.value:.0f} {figure.unit}"
+
+
+def _print_rows(title: str, rows: list[Row]) -> None:
+    cells = []
     for row in rows:
-        ours = [output.duration(s) if s else "" for s in (row.seconds, row.seconds_into)]
-        ratios = [_ratio(row.peers.get(name)) for name in peers]
-        lines.append([row.name, "wrong" if row.wrong else ours[0], ours[1], *ratios])
-    columns = [suite, "new output", "given output", *peers]
+        ours = {"new output": row.seconds, "given output": row.seconds_into}
+        found = {name: output.duration(seconds) for name, seconds in ours.items() if seconds}
+        found |= {name: _ratio(peer) for name, peer in row.peers.items()}
+        found |= {figure.name: _figure(figure) for figure in row.figures}
+        cells.append({title: row.name, **({"result": "wrong"} if row.wrong else found)})
+    columns = list(dict.fromkeys(name for line in cells for name in line))
+    lines = [[line.get(name, "") for name in columns] for line in cells]
     output.print_table(columns, lines, right=columns[1:])
     for row in rows:
         if row.wrong:
@@ -123,23 +127,30 @@ def _print_suite(suite: str, rows: list[Row]) -> None:
     output.say()
 
 
-def _figure(figure: Figure) -> list[str]:
-    shown = {"x": _times, "s": output.duration}.get(figure.unit)
-    value = shown(figure.value) if shown else f"{figure.value:.0f} {figure.unit}".strip()
-    verdict = {True: "met", False: "missed", None: ""}[figure.met]
-    return [figure.suite, figure.name, value, figure.goal, verdict, figure.detail]
+def _print_worst(rows: list[Row]) -> None:
+    timed = [(row, row.closest, row.peers[row.closest]) for row in rows if row.closest]
+    worst = sorted(timed, key=lambda entry: entry[2].ratio)[:_WORST]
+    lines = [[row.name, name, output.duration(p.seconds), _ratio(p)] for row, name, p in worst]
+    columns = ["the worst cases", "beside", "its time", "ratio"]
+    output.print_table(columns, lines, right=columns[2:])
 
 
 def _print(report: Report) -> None:
-    heading = "{cpu}, compiled for {target}, threads: {threads}, new outputs through {through}\n"
+    heading = "{cpu}, compiled for {target}, threads: {threads}, seed: {seed}\n"
     output.say(heading.format(**report.machine))
-    for suite in dict.fromkeys(row.suite for row in report.rows):
-        _print_suite(suite, [row for row in report.rows if row.suite == suite])
-    if report.rows:
-        output.say(
-            "Each cell is the peer's time divided by ours, then half its interquartile range.\n"
-            "A peer in brackets computed a different filter, and is not counted.\n"
-        )
-    if report.figures:
-        columns = ["suite", "figure", "value", "goal", "", "detail"]
-        output.print_table(columns, map(_figure, report.figures), right=["value"])
+    for suite, group in dict.fromkeys((row.suite, row.group) for row in report.rows):
+        rows = [row for row in report.rows if (row.suite, row.group) == (suite, group)]
+        _print_rows(f"{suite} {group}".strip(), rows)
+    output.say(
+        "A ratio is the peer's time divided by ours, then half its interquartile range.\n"
+        "A peer in brackets computed a different filter, and is not counted.\n"
+    )
+    lines = []
+    for each in report.summaries:
+        counts = len(each.ratios), sum(ratio < 1 for ratio in each.ratios)
+        ratios = _times(each.mean), _times(min(each.ratios))
+        lines.append([f"{each.suite} {each.group}", each.peer, *counts, *ratios])
+    columns = ["summary", "beside", "cases", "lost", "geometric mean", "least"]
+    output.print_table(columns, lines, right=columns[2:])
+    output.say()
+    _print_worst(report.rows)

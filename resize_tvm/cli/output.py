@@ -13,7 +13,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import contextmanager
 from typing import Any, TextIO
 
-FORMAT_VERSION = 1
 _UNLIMITED = 10_000
 _COLOURS = {"ok": "green", "wrong": "bold red"}
 
@@ -103,9 +102,9 @@ def _plain(value: Any) -> Any:
     return value
 
 
-def print_json(command: str, fields: Mapping[str, Any]) -> None:
+def print_json(command: str, fields: Mapping[str, Any], version: int = 1) -> None:
     """Print the document of ``--json``, which starts with the format's version and the command."""
-    document = {"version": FORMAT_VERSION, "command": command, **_plain(fields)}
+    document = {"version": version, "command": command, **_plain(fields)}
     print(json.dumps(document, indent=2, default=str))
 
 

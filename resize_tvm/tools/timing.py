@@ -11,7 +11,7 @@ import time
 import timeit
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 _BATCH, _BATCHES = 2e-4, 8
 """The target length of a batch, in seconds, and the most batches in a sample."""
@@ -20,6 +20,7 @@ _SAMPLE = 4e-3
 _LONG_CALL = 0.02
 """A call that takes more seconds than this gets no warm-up: warm caches hardly change its time."""
 _LEAST_SAMPLES = 3
+_T = TypeVar("_T")
 
 
 class Timed(NamedTuple):
@@ -34,6 +35,11 @@ def once(call: Callable[[], Any]) -> tuple[Any, float]:
     start = time.perf_counter()
     result = call()
     return result, time.perf_counter() - start
+
+
+def alternating(contenders: Sequence[_T], turn: int) -> Sequence[_T]:
+    """Returns the order for round number ``turn``, so that no contender always goes first."""
+    return contenders[::-1] if turn % 2 else contenders
 
 
 def interleaved(entries: Sequence[Timed], rounds: int) -> list[list[float]]:
@@ -51,7 +57,7 @@ def interleaved(entries: Sequence[Timed], rounds: int) -> list[list[float]]:
     slow = max(10 * sorted(guesses)[:2][-1], _SAMPLE)
     samples: list[list[float]] = [[] for _ in entries]
     for turn in range(rounds):
-        for k in range(len(entries))[:: -1 if turn % 2 else 1]:
+        for k in alternating(range(len(entries)), turn):
             if turn < _LEAST_SAMPLES or guesses[k] < slow:
                 samples[k].append(_sample(entries[k], guesses[k]))
     return samples

@@ -1,35 +1,38 @@
 """The benchmark compares like with like, and times nothing that is wrong. No time is asserted."""
 
 import json
+import math
 import os
 import sys
 from collections import Counter
-from dataclasses import replace
-from importlib import import_module
 
 import pytest
 from PIL import Image
-from tvm import te
 from tvm.target import Target
 
 from resize_tvm.cli import main
 from resize_tvm.cli.bench import SUITES
 from resize_tvm.devices.targets import host_target, resolve_target
-from resize_tvm.runtime.kernel import Kernel
 from resize_tvm.tools import timing
-from resize_tvm.tools.bench import compiled, goals, race, reference, sizes, suites
-from resize_tvm.tools.bench.cases import Case
-from resize_tvm.tools.bench.peers import PEERS, stock_resize
-from resize_tvm.tools.bench.results import REPEATED, Ratio, Row
-from resize_tvm.tools.bench.settings import Settings, as_host
+from resize_tvm.tools.bench import calls, compiled, peers, race, reference, suites, sweep
+from resize_tvm.tools.bench.case import Case
+from resize_tvm.tools.bench.programs import distinct_sizes
+from resize_tvm.tools.bench.results import FASTEST, Ratio, Row, summarize
+from resize_tvm.tools.bench.settings import PEERS, Settings, as_host
+from topi_ref import resize
 
 ONE_CASE = ["bench", "uint8", "--rounds", "1", "--cases", "270x268-* c3 nhwc bilinear aa"]
 RGB = Case("uint8", 3, (96, 80), (48, 40), antialias=True, layout="nhwc")
 
 
-def settings(*peers, patterns=()):
-    modules = {name: import_module(PEERS[name].module) for name in peers}
-    return Settings(host_target(), modules, 1, 1, 1, patterns)
+def settings(*names, patterns=()):
+    return Settings(host_target(), names, cases=patterns)
+
+
+def measured(measure, case, *names):
+    row = Row("suite", case.name)
+    measure(row, case, settings(*names))
+    return row
 
 
 @pytest.fixture(autouse=True)
@@ -47,26 +50,24 @@ def thread_settings_restored():
 def test_tflite_is_timed_on_its_own_bytes():
     pytest.importorskip("ai_edge_litert")
     case = Case("int8", 3, (9, 11), (20, 17), layout="nhwc", variant="tflite")
-    chosen, x = settings("tflite"), case.data()
-    runner = PEERS["tflite"].runner(chosen.peers["tflite"], case, x, chosen)
-    assert race.Judge(case, x).fault(runner.read(runner.call())) == ""
+    x = case.data()
+    theirs = peers.library_runner(case, x, settings("tflite")).result()
+    assert race.Reference(case, x).fault(theirs) == ""
 
 
-@pytest.mark.parametrize("name", [name for name in PEERS if name != "tflite"])
+@pytest.mark.parametrize("name", peers.GENERAL)
 def test_a_peer_computes_the_filter_wherever_it_claims_to(name):
     if name in ("cykooz", "pic-scale", "kornia"):
-        pytest.importorskip(
-            PEERS[name].module, reason=f"{PEERS[name].package} is in the bench extra"
-        )
+        pytest.importorskip(PEERS[name][0], reason=f"{PEERS[name][1]} is in the bench extra")
     chosen, ran = settings(name), 0
     for dtype, layout in (("uint8", "nhwc"), ("uint8", "nchw"), ("float32", "nchw")):
         for mode in ("bilinear", "bicubic"):
             for antialias in (False, True):
                 case = Case(dtype, 3, (96, 80), (48, 40), mode, antialias, layout)
                 x = case.data()
-                if runner := PEERS[name].runner(chosen.peers[name], case, x, chosen):
-                    judge, ran = race.Judge(case, x), ran + 1
-                    assert judge.error(runner.read(runner.call())) <= judge.allowed, case
+                if runner := peers.GENERAL[name](chosen.peer(name), case, x, chosen):
+                    judge, ran = race.Reference(case, x), ran + 1
+                    assert judge.error(runner.result(), resize(x, case.spec)) <= judge.allowed, case
     assert ran
 
 
@@ -74,15 +75,15 @@ def test_a_peer_with_another_filter_is_not_counted(monkeypatch):
     def aliasing(cv2, case, x, chosen):
         return right(cv2, Case("uint8", 3, case.source, case.to, layout="nhwc"), x, chosen)
 
-    right = PEERS["opencv"].runner
-    monkeypatch.setitem(PEERS, "opencv", PEERS["opencv"]._replace(runner=aliasing))
-    row = race.beside_peers("uint8", RGB, settings("opencv", "pillow"))
+    right = peers.GENERAL["opencv"]
+    monkeypatch.setitem(peers.GENERAL, "opencv", aliasing)
+    row = measured(calls.beside_peers, RGB, "opencv", "pillow")
     assert (row.peers["opencv"].counted, row.closest) == (False, "pillow")
 
 
 def test_allocation_is_on_both_sides_or_neither(monkeypatch):
     monkeypatch.setattr(race, "interleaved", lambda *_: [[4.0], [2.0], [8.0], [8.0], [1.0]])
-    row = race.beside_peers("uint8", RGB, settings("pillow", "onnxruntime"))
+    row = measured(calls.beside_peers, RGB, "pillow", "onnxruntime")
     ratios = {name: peer.ratio for name, peer in row.peers.items()}
     assert ratios == {"pillow": 2, "onnxruntime": 4, "floor": 0.5}
 
@@ -95,7 +96,8 @@ def test_a_run_gives_json_and_a_plot_and_names_a_missing_peer(tmp_path, monkeypa
     document = json.loads(out)
     assert [list(row["peers"]) for row in document["rows"]] == [["torch", "floor"]] * 2
     assert document["rows"][0]["peers"]["torch"]["error"] == 0
-    assert document["figures"][0]["value"] == pytest.approx(
+    assert document["version"] == 2
+    assert document["summaries"][0]["mean"] == pytest.approx(
         document["rows"][0]["peers"]["torch"]["ratio"]
     )
     assert "kornia is left out" in err
@@ -103,33 +105,50 @@ def test_a_run_gives_json_and_a_plot_and_names_a_missing_peer(tmp_path, monkeypa
     assert os.environ.get("RESIZE_TVM_DATABASE") == before["RESIZE_TVM_DATABASE"]
 
 
-def test_choose_qparams_is_timed_beside_an_observer_that_agrees(capsys):
-    assert (
-        main(
-            [
-                "bench",
-                "quantized",
-                "--rounds",
-                "1",
-                "--peers",
-                "torch",
-                "--cases",
-                "3x32x32 affine",
-                "--json",
-            ]
-        )
-        == 0
-    )
-    rows = json.loads(capsys.readouterr().out)["rows"]
-    assert [row["peers"]["torch"]["error"] for row in rows] == [0, 0]
+def test_choose_qparams_is_timed_beside_an_observer_that_agrees():
+    case = Case("float32", 3, (32, 32), 1.0, "per_channel_affine")
+    assert measured(compiled.qparams, case, "torch").peers["torch"].error == 0
 
 
 def test_a_wrong_result_of_ours_is_not_timed(monkeypatch, capsys):
-    right = Kernel.__call__
-    monkeypatch.setattr(Kernel, "__call__", lambda *arguments: right(*arguments) ^ 1)
+    right = calls.interpolate
+    monkeypatch.setattr(calls, "interpolate", lambda *arguments: right(*arguments) ^ 1)
     monkeypatch.setattr(race, "interleaved", None)
-    assert main([*ONE_CASE, "--peers", "pillow"]) == 1
+    assert main(["bench", "reductions", "--cases", "672x672-* bilinear", "--peers", "pillow"]) == 1
     assert "outputs are wrong" in capsys.readouterr().out
+
+
+def test_the_sweep_prints_its_mean_and_its_worst_cases(capsys):
+    words = "bench sweep --seed 3 --count 1 --rounds 1 --cases opencv,resize"
+    assert main(words.split()) == 0
+    summary, worst = capsys.readouterr().out.split("the worst cases")
+    assert "geometric mean" in summary
+    assert next(sweep.draw("opencv resize", 3, 1)).name in worst
+
+
+def test_the_sweep_is_seeded_and_spans_what_users_bring():
+    drawn = list(sweep.draw("torch interpolate", 1, 400))
+    assert drawn[:15] == list(sweep.draw("torch interpolate", 1, 10))
+    assert drawn[:15] != list(sweep.draw("torch interpolate", 2, 10))
+    sides = [side for case in drawn for side in case.source]
+    ratios = [case.size[0] / case.source[0] for case in drawn]
+    assert (min(sides), max(sides)) == (7, 4000)
+    assert min(ratios) < 1 / 11 and max(ratios) > 3.8 and {0.5, 2} <= set(ratios)
+    assert {1, 3, 2048} <= {case.channels for case in drawn}
+    assert {len(case.source) for case in drawn} == {1, 2, 3}
+    assert {"uint8", "quint8", "bfloat16", "float64"} < {case.dtype for case in drawn}
+
+
+@pytest.mark.parametrize("kind", sweep.KINDS)
+def test_a_drawn_call_is_one_that_its_convention_takes(kind):
+    for case in sweep.draw(kind, 0, 12):
+        assert math.prod(case.spec.out_shape) == math.prod(case.shape(case.size))
+
+
+def test_a_suite_without_its_peer_is_skipped_by_name(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "torchvision", None)
+    assert main(["bench", "dataloader"]) == 0
+    assert "pip install torchvision" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -138,6 +157,7 @@ def test_a_wrong_result_of_ours_is_not_timed(monkeypatch, capsys):
         ("int4", "unknown suite"),
         ("--peers magick", "unknown peer"),
         ("--peers pillow --cases c99", "no case"),
+        ("gradient --peers pillow", "need the peer torch"),
         ("--plot out.txt", ".png"),
         ("--threads 0", "above 0"),
         ("--threads 99999", "99999 threads"),
@@ -149,30 +169,13 @@ def test_bad_options(capsys, words, cause):
     assert cause in capsys.readouterr().err
 
 
-def test_a_goal_needs_its_mean_and_its_least_case():
-    def figure(*ratios, wide=True):
-        peers = [{"torch": Ratio(1, ratio, ratio, ratio, True)} for ratio in ratios]
-        rows = [Row("uint8", str(k), RGB, peers=peer) for k, peer in enumerate(peers)]
-        return next(goals.figures(rows, wide))
+def test_the_fastest_peer_is_chosen_for_each_case():
+    def row(**ratios):
+        return Row("suite", "", peers={name: Ratio(1, r, r, r, True) for name, r in ratios.items()})
 
-    assert (figure(3, 12).value, figure(3, 12).met) == (pytest.approx(6), True)
-    assert (figure(2, 18).met, figure(3, 3).met) == (False, False)
-    assert (figure(3, 3, wide=False).met, figure(2, 2, wide=False).met) == (True, False)
-
-
-def test_a_new_size_is_held_to_the_time_that_it_adds():
-    def met(seconds):
-        row = Row("build", "", RGB, seconds, peers={REPEATED: Ratio(1e-3, 1, 1, 1, True)})
-        return next(goals.figures([row], True)).met
-
-    assert (met(1.09e-3), met(1.11e-3)) == (True, False)
-
-
-def test_every_suite_of_cases_can_be_chosen_and_has_a_goal():
-    assert {*suites._CASES, *suites._OTHER_WORK} == set(SUITES)
-    assert {suite for goal in goals.GOALS for suite in goal.suites} == set(suites._CASES) - {
-        "build"
-    }
+    rows = [row(torch=2, opencv=3, floor=0.1), row(torch=12, opencv=8, floor=0.1)]
+    means = {summary.peer: summary.mean for summary in summarize(rows)}
+    assert (means["torch"], means[FASTEST]) == pytest.approx((24**0.5, 4))
 
 
 def test_a_target_stands_for_this_cpu_only_for_a_while():
@@ -183,18 +186,12 @@ def test_a_target_stands_for_this_cpu_only_for_a_while():
 
 
 def test_a_schedule_that_changes_a_value_is_not_timed(monkeypatch):
-    def shifted(func, target):
-        return stock_resize(replace(case, mode="bilinear"), data, case.size, "NCHW")
+    def blended(func, target):
+        return peers.stock_resize(compiled.te.placeholder((1, 1, 4, 4)), size=(6, 6))
 
-    case, data = Case("float32", 1, (4, 4), (6, 6), "nearest"), te.placeholder((1, 1, 4, 4))
-    monkeypatch.setattr(compiled, "schedule", shifted)
-    row = compiled.stock("stock", case, settings())
+    monkeypatch.setattr(compiled, "schedule", blended)
+    row = measured(compiled.stock, Case("float32", 1, (4, 4), (6, 6), "nearest"))
     assert row.wrong and not row.peers
-
-
-@pytest.mark.exhaustive
-def test_crops_of_new_sizes_stand_beside_a_repeated_call_and_torch():
-    assert list(race.crops("crops", RGB, settings("torch")).peers) == [REPEATED, "torch"]
 
 
 def test_cases_are_chosen_by_whole_words():
@@ -205,13 +202,13 @@ def test_cases_are_chosen_by_whole_words():
     )
 
 
-def test_the_suites_have_their_cases():
-    made = {name: list(make()) for name, (make, _) in suites._CASES.items()}
-    counts = [len({case.name for case in suite}) for suite in made.values()]
-    assert counts == [132, 13, 3, 5, 48, 12, 16, 20, 8, 8, 6, 4, 10, 9, 66]
-    assert all(case.spec.out_shape[2:] == case.size for suite in made.values() for case in suite)
+def test_every_suite_can_be_chosen_and_has_jobs_of_different_names():
+    assert list(suites.SUITES) == SUITES.split()
+    for parts in suites.SUITES.values():
+        names = [job.name for part in parts for job in part(settings())]
+        assert names and len(set(names)) == len(names)
     assert len(set(reference.relay_grid())) == 54
-    assert len(set(sizes.photograph_sizes(1000))) == 1000
+    assert len(set(distinct_sizes(1000, (240, 1600), (240, 1600)))) == 1000
 
 
 def test_rounds_alternate_and_spare_a_far_slower_entry(monkeypatch):
@@ -227,9 +224,13 @@ def test_rounds_alternate_and_spare_a_far_slower_entry(monkeypatch):
 @pytest.mark.parametrize(
     "words",
     [
+        "sweep --count 2",
         "quantized --cases c32",
         "threads --cases 32x32-*",
-        "sizes --images 5",
+        "tiny",
+        "resize",
+        "sizes --cases nearest-exact",
+        "crops --cases 120x120-*",
         "gradient --cases c512,bilinear",
         "thumbnails --cases 375x500-*,bilinear,opencv",
         "libraries --cases 375x500-*",
@@ -237,9 +238,13 @@ def test_rounds_alternate_and_spare_a_far_slower_entry(monkeypatch):
         "epilogue --cases 375x500-*,planar",
         "build --cases nearest",
         "stock --cases bilinear,packed --cases nearest,symbolic,bare",
-        "reference --cases 1x4x4x4-*,linear --cases 2x8x17x20-51x60,linear,nchw,asymmetric",
+        "startup --cases opencv",
+        "server --cases pillow --count 3",
+        "cold --images 3",
+        "reference --cases 2x8x17x20-* --cases avg",
     ],
 )
 def test_the_other_suites_run(capsys, words):
     assert main(["bench", *words.split(), "--rounds", "1", "--json"]) == 0
-    assert json.loads(capsys.readouterr().out)["figures"]
+    rows = json.loads(capsys.readouterr().out)["rows"]
+    assert rows and all(row["peers"] for row in rows)

@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -117,7 +118,7 @@ def test_bad_input_gets_one_line(photo, capfd, words, cause):
 
 
 def test_a_size_past_the_memory_is_refused_before_it_is_allocated(photo, monkeypatch, capsys):
-    monkeypatch.setattr(os, "sysconf", lambda name: 1024)
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=2**20))
     assert main(["verify", "in.png", "--size", "1000"]) == 2
     assert "not enough memory" in capsys.readouterr().err
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tvm
 from cuda_tools import TARGET, func_job, on_a_device, run_on_device, verified
+from qparams_kernel import QparamsKernel
 from tools import need
 from tvm import te, tirx
 
@@ -13,7 +14,6 @@ import resize_tvm
 import topi_ref
 from resize_tvm.runtime.cuda import emulation, nvcc
 from resize_tvm.runtime.cuda.code import Code
-from resize_tvm.tools.bench.qparams_kernel import QparamsKernel
 from topi_ref.arrays import numpy_dtype
 
 

@@ -159,9 +159,7 @@ def test_detr(backend):
 
 
 def test_the_bench_suite_runs(capsys):
-    words = (
-        "bench preprocess --cases 375x500 --cases dataloader,tensor --images 50 --rounds 1 --json"
-    )
-    assert main(words.split()) == 0
-    report = json.loads(capsys.readouterr().out)
-    assert len(report["rows"]) == 3 and len(report["figures"]) == 5
+    words = "bench preprocess dataloader --cases 375x500-* --cases dataloader,tensor --images 50"
+    assert main([*words.split(), "--rounds", "1", "--json"]) == 0
+    rows = json.loads(capsys.readouterr().out)["rows"]
+    assert [list(row["peers"]) for row in rows] == [["torchvision"]] * 4

@@ -10,6 +10,7 @@ import pytest
 import torch
 import tvm_ffi
 from mock_cuda import STREAM
+from qparams_kernel import QparamsKernel
 
 import resize_tvm
 import topi_ref
@@ -19,7 +20,6 @@ from resize_tvm.runtime.cuda import compilers, launching
 from resize_tvm.runtime.database import Machine, Records, Trial
 from resize_tvm.runtime.interpolate import interpolate_backward
 from resize_tvm.runtime.kernel import Kernel
-from resize_tvm.tools.bench.qparams_kernel import QparamsKernel
 from resize_tvm.tools.checking import verify
 
 SPEC = topi_ref.conventions.torch((1, 2, 5, 7), "float32", size=(3, 4), mode="bilinear")

@@ -1,122 +1,12 @@
-"""The resizes that the suites time."""
+"""The fixed lists of resizes that the suites time."""
 
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-import numpy as np
-
-from topi_ref import Spec, conventions
-
-Size = tuple[int, int]
-_MEMORY_ORDERS = {"nchw": (0, 1, 2, 3), "nhwc": (0, 2, 3, 1), "reversed": (3, 2, 1, 0)}
-_CACHE_LINE = 64
-
-
-@dataclass(frozen=True)
-class Case:
-    """One call of ``interpolate`` on a batch of one. ``to`` is a size or a scale factor.
-
-    ``via_float`` computes uint8 data in float32, and rounds back to 0..255. ``variant`` holds extra
-    words for the case's name, which select options of its suite: see `has`.
-    """
-
-    dtype: str
-    channels: int
-    source: Size
-    to: Size | float
-    mode: str = "bilinear"
-    antialias: bool = False
-    layout: str = "nchw"
-    via_float: bool = False
-    variant: str = ""
-
-    def has(self, word: str) -> bool:
-        """Whether ``variant`` has ``word``. All suites take "align-corners" and a `library`."""
-        return word in self.variant.split()
-
-    @property
-    def library(self) -> str:
-        """The library whose arithmetic the case uses.
-
-        "pillow" means its mode RGBA. With "opencv", the word "exact" selects INTER_LINEAR_EXACT.
-        """
-        return next(filter(self.has, ("opencv", "pillow", "tflite")), "torch")
-
-    def _image_spec(self, dtype: str) -> Spec:
-        shape, size = (*self.source, self.channels), self.size
-        if self.library == "pillow":
-            return conventions.pillow(shape, dtype, size[::-1], self.mode, mode="RGBA")
-        if self.library == "tflite":
-            return conventions.tflite(shape, dtype, size, self.mode, half_pixel_centers=True)
-        method = self.mode.removeprefix("bi") + "-exact" * self.has("exact")
-        return conventions.opencv(shape, dtype, size[::-1], interpolation=method)
-
-    @property
-    def name(self) -> str:
-        """The printed name, whose words ``--cases`` matches."""
-        sizes = "{}x{}-{}x{}".format(*self.source, *self.size)
-        words = [sizes, f"c{self.channels}", self.dtype, self.layout, self.mode]
-        words += ["aa" if self.antialias else "noaa"] + ["via-float"] * self.via_float
-        return " ".join(words + self.variant.split())
-
-    @property
-    def size(self) -> Size:
-        if isinstance(self.to, tuple):
-            return self.to
-        return int(self.source[0] * self.to), int(self.source[1] * self.to)
-
-    @property
-    def shrinks(self) -> bool:
-        return self.size[0] < self.source[0] or self.size[1] < self.source[1]
-
-    @property
-    def quantized(self) -> bool:
-        return self.dtype.startswith("q")
-
-    @property
-    def arguments(self) -> tuple[Size | None, float | None, str, bool | None, None, bool]:
-        """The arguments of ``interpolate`` that follow the input."""
-        size, scale = (self.to, None) if isinstance(self.to, tuple) else (None, self.to)
-        return size, scale, self.mode, self.has("align-corners") or None, None, self.antialias
-
-    @property
-    def spec(self) -> Spec:
-        shape, dtype = (1, self.channels, *self.source), "float32" if self.via_float else self.dtype
-        if self.library != "torch":
-            image = self._image_spec(dtype)
-            axes = tuple(axis.moved(axis.axis + 2) for axis in image.axes)
-            return replace(image, shape=shape, axes=axes, alpha=image.alpha and 1)
-        spec = conventions.torch(shape, dtype, *self.arguments, channels_last=self.layout == "nhwc")
-        return replace(spec, dtype="uint8", out_dtype="uint8") if self.via_float else spec
-
-    @property
-    def order(self) -> tuple[int, ...]:
-        """The axes N, C, H, W as they lie in memory."""
-        return _MEMORY_ORDERS[self.layout]
-
-    def empty(self, size: Size, dtype: str) -> np.ndarray:
-        """Returns an NCHW view of memory in this case's layout, aligned as torch's tensors are."""
-        shape = [(1, self.channels, *size)[axis] for axis in self.order]
-        memory = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8)
-        start = -memory.ctypes.data % _CACHE_LINE
-        return np.ndarray(shape, dtype, memory, start).transpose(np.argsort(self.order))
-
-    def data(self) -> np.ndarray:
-        """Returns the input: noise, on which different filters differ most.
-
-        It spans only the middle half of the 8-bit range, so no overshoot is clipped. Libraries then
-        agree, whichever pass they clip in.
-        """
-        x = self.empty(self.source, self.spec.dtype)
-        low = -64 if x.dtype == np.int8 else 64
-        flat = x.transpose(self.order).reshape(-1)
-        flat[:] = np.random.default_rng(0).integers(low, low + 128, x.size, np.int16)
-        return x
-
+from .case import Case, Size
 
 _PAIRS = (((224, 224), (64, 64)), ((270, 268), (224, 224)), ((256, 256), (1024, 1024)))
 _BOTH_WAYS = [pair[::step] for pair in _PAIRS for step in (1, -1)]
@@ -134,7 +24,7 @@ def uint8() -> Iterator[Case]:
         for source, to in _BOTH_WAYS:
             yield Case("uint8", channels, source, to, mode, antialias, layout)
     for mode, (source, to) in itertools.product(_CURVES, _BOTH_WAYS):
-        yield Case("uint8", 3, source, to, mode, True, "nhwc", via_float=True)
+        yield Case("uint8", 3, source, to, mode, True, "nhwc", "via-float")
 
 
 def floats() -> Iterator[Case]:
@@ -198,8 +88,8 @@ def libraries() -> Iterator[Case]:
     """Cases in another library's integer arithmetic, each timed against that library alone."""
     pairs = [(source, _MODEL_INPUT) for source in _PHOTOGRAPHS[::2]]
     pairs += [((1080, 1920), (720, 1280)), ((480, 640), (1080, 1440))]
-    for sizes, variant in itertools.product(pairs, ("opencv", "opencv exact")):
-        yield Case("uint8", 3, *sizes, layout="nhwc", variant=variant)
+    for sizes, mode in itertools.product(pairs, ("bilinear", "linear-exact")):
+        yield Case("uint8", 3, *sizes, mode, layout="nhwc", variant="opencv")
     for sizes, mode in itertools.product(pairs, _CURVES):
         yield Case("uint8", 4, *sizes, mode, True, "nhwc", variant="pillow")
     maps = (21, (33, 33), (257, 257)), (64, (56, 56), (112, 112)), (256, (20, 20), (40, 40))
@@ -231,10 +121,10 @@ def epilogue() -> Iterator[Case]:
 
 def crops() -> Iterator[Case]:
     """Each case stands for many crops, whose sizes vary around ``source``."""
-    return (_rgb((side, side)) for side in (120, 224, 320, 500, 900, 1500))
+    return (_rgb((side, side), variant="crop") for side in (120, 224, 320, 500, 900, 1500))
 
 
-def new_sizes() -> Iterator[Case]:
+def builds() -> Iterator[Case]:
     """Each case stands for many inputs, whose sizes vary around ``source``."""
     yield _rgb(_PHOTOGRAPHS[0])
     yield _rgb(_PHOTOGRAPHS[0], "bicubic", False, "opencv")
@@ -255,8 +145,8 @@ def stock() -> Iterator[Case]:
 
 
 def every_mode() -> Iterator[Case]:
-    """The calls of the sizes suite, which supplies its own input sizes."""
-    image = _rgb(_MODEL_INPUT)
+    """Each case stands for many photographs, whose sides run from 240 to 1,600."""
+    image = _rgb((920, 920))
     yield from (replace(image, mode=mode) for mode in _CURVES)
     plain = replace(image, antialias=False)
     yield from (replace(plain, mode=mode) for mode in ("nearest", "nearest-exact", *_CURVES))
@@ -264,3 +154,46 @@ def every_mode() -> Iterator[Case]:
     yield replace(plain, variant="align-corners")
     yield replace(image, to=0.4, variant="scale-factor")
     yield replace(plain, to=0.4, mode="nearest", variant="scale-factor")
+
+
+def any_photograph() -> Iterator[Case]:
+    """Each case stands for many photographs, whose sides run from 300 to 1,100."""
+    yield _rgb((700, 700), antialias=False, variant="opencv")
+    yield _rgb((700, 700), "bicubic", variant="pillow")
+
+
+def tiny() -> Iterator[Case]:
+    """Calls whose time is nearly all Python."""
+    yield from (Case("float32", 1, (8, 8), (16, 16), variant=kind) for kind in ("", "numpy"))
+    yield Case("float32", 1, (8, 8), (16, 16), layout="nhwc", variant="opencv")
+
+
+def gradients() -> Iterator[Case]:
+    work = (
+        (64, (56, 56), (112, 112)),  # Decoders double their feature maps.
+        (256, (40, 40), (80, 80)),
+        (512, (14, 14), (28, 28)),
+        (21, (64, 64), (512, 512)),  # A segmentation's scores
+        (64, (112, 112), (56, 56)),
+        (3, (224, 224), (512, 512)),
+        (3, (512, 512), (224, 224)),
+    )
+    for sizes, mode, layout in itertools.product(work, ("nearest", *_CURVES), _LAYOUTS):
+        case = Case("float32", *sizes, mode, layout=layout)
+        yield case
+        if case.shrinks and mode != "nearest":
+            yield replace(case, antialias=True)
+
+
+def pipelines() -> Iterator[Case]:
+    sources = (375, 500), (480, 640), (768, 1024), (1080, 1920), (1536, 2048), (3264, 2448)
+    for variant in ("tensor centre-crop", "tensor random-crop", "pil centre-crop"):
+        yield from (_rgb(source, variant=variant) for source in sources)
+
+
+def observers() -> Iterator[Case]:
+    """Tensors whose qparams are chosen. They are not resized."""
+    tensors = (3, (32, 32)), (3, (512, 512)), (256, (56, 56))
+    grid = itertools.product(tensors, ("tensor", "channel"), ("affine", "symmetric"))
+    for tensor, extent, scheme in grid:
+        yield Case("float32", *tensor, 1.0, f"per_{extent}_{scheme}", variant="qparams")

@@ -1,100 +1,90 @@
-"""The dynamic, epilogue and stock suites, which time what TVM compiles against a simpler form."""
+"""Jobs that time what ``tvm.compile`` makes of our operators and passes."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import warnings
 from functools import partial
-from statistics import median
 from typing import Any
 
 import numpy as np
 import tvm
 from tvm import relax, te, tirx, topi
 
+import topi_ref
+
 from ...backends.scheduling import schedule
 from ...frontends.optimize import OptimizeResize
-from ...topi import resize
-from ..timing import Timed, interleaved
-from .cases import Case
-from .peers import stock_resize
-from .race import Judge
-from .results import ALONE, STATIC, UNSCHEDULED, Ratio, Row
+from ...topi import choose_qparams, resize
+from .case import Case
+from .peers import library_runner, stock_resize
+from .race import Expected, Reference, Runner, race
+from .results import Row
 from .settings import Settings
 
-Call = Callable[[], Any]
 _MEAN, _SCALE = np.array([[123.7, 116.3, 103.5], [1 / 58.4, 1 / 57.1, 1 / 57.4]], "float32")
 _PACKED_CHANNELS = 8
 
 
-def _timed(row: Row, ours: Call, name: str, other: Call, settings: Settings) -> Row:
-    """Times ``ours`` against ``other`` and records that in ``row``, unless our result was wrong."""
-    if not row.wrong:
-        mine, theirs = interleaved([Timed(ours), Timed(other)], settings.rounds)
-        allocates = name == STATIC  # A Relax model allocates its output; a PrimFunc is given one.
-        row.seconds, row.seconds_into = (median(mine), None) if allocates else (None, median(mine))
-        row.peers[name] = Ratio.of(theirs, mine, allocates=allocates)
-    return row
-
-
-def _run(func: tirx.PrimFunc, target: Any, inputs: list[Any], shape: Any) -> tuple[Call, Any]:
-    """Compiles and runs ``func``. Returns a call to time, and the result, which has ``shape``."""
+def _function(func: tirx.PrimFunc, target: Any, inputs: list[Any], shape: Any) -> Runner:
+    """Compiles ``func``, whose last argument is its result, of ``shape``."""
     y = tvm.runtime.empty(tuple(map(int, shape)), str(func.params[-1].dtype))
     call = partial(tirx.build(func, target)["main"], *map(tvm.runtime.tensor, inputs), y)
-    call()
-    return call, y.numpy()
+    return Runner(call, lambda _: y.numpy(), allocates=False)
 
 
-def dynamic(suite: str, case: Case, settings: Settings) -> Row:
-    """Time a model whose height and width are symbolic, beside the same model static."""
-    torch, x = settings.torch(suite), case.data()
+def _model(case: Case, x: np.ndarray, lengths: Any, settings: Settings) -> Runner:
+    """Compiles a model of one resize, whose input has a height and width of ``lengths``."""
     from ...frontends.torch_importer import from_fx
 
+    torch = settings.peer("torch")
     graph = torch.fx.symbolic_trace(lambda x: torch.nn.functional.interpolate(x, *case.arguments))
-    calls, tensor = [], tvm.runtime.tensor(x.transpose(case.order))
-    for lengths in ((tirx.Var("h", "int64"), tirx.Var("w", "int64")), case.source):
-        shape = tuple((1, case.channels, *lengths)[axis] for axis in case.order)
-        model = from_fx(graph, [(shape, case.dtype)], default_image_layout=case.layout.upper())
-        executable = tvm.compile(OptimizeResize(settings.target)(model), settings.target)
-        calls.append(partial(relax.VirtualMachine(executable, tvm.cpu())["main"], tensor))
-    got, static = (call().numpy().transpose(np.argsort(case.order)) for call in calls)
-    row, judge = Row(suite, case.name, case), Judge(case, x)
-    row.wrong = judge.fault(static) or judge.fault(got)
-    if x.dtype.kind != "f" and (differing := np.count_nonzero(got != static)):
-        row.wrong = f"{differing} integers differ from the static model's"
-    return _timed(row, calls[0], STATIC, calls[1], settings)
+    inputs = [(case.shape(lengths), case.dtype)]
+    module = from_fx(graph, inputs, default_image_layout=case.layout.upper())
+    executable = tvm.compile(OptimizeResize(settings.target)(module), settings.target)
+    main = relax.VirtualMachine(executable, tvm.cpu())["main"]
+    return Runner(partial(main, tvm.runtime.tensor(x)))
 
 
-def epilogue(suite: str, case: Case, settings: Settings) -> Row:
-    """Time a resize, a cast and ``(x - mean) * scale`` as one function, beside the resize alone."""
-    x, back, target = case.data(), np.argsort(case.order).tolist(), settings.target
-    source = x.transpose(case.order)
-    data = te.placeholder(source.shape, case.dtype)
-    resized = resize(data, case.spec.transposed(case.order))
+def model(row: Row, case: Case, settings: Settings) -> None:
+    """Times a static model under `OptimizeResize`, beside torch."""
+    x = case.data()
+    ours, peers = _model(case, x, case.source, settings), library_runner(case, x, settings)
+    race(row, [ours], {"torch": peers}, Reference(case, x), settings.rounds)
+
+
+def dynamic(row: Row, case: Case, settings: Settings) -> None:
+    """Times a model whose height and width are symbolic, beside the same model static."""
+    x, symbols = case.data(), (tirx.Var("h", "int64"), tirx.Var("w", "int64"))
+    ours, static = (_model(case, x, lengths, settings) for lengths in (symbols, case.source))
+    race(row, [ours], {"static": static}, Reference(case, x), settings.rounds)
+
+
+def epilogue(row: Row, case: Case, settings: Settings) -> None:
+    """Times a resize, a cast and ``(x - mean) * scale`` as one function, beside the resize."""
+    x, target = case.data(), settings.target
+    data = te.placeholder(x.shape, case.dtype)
+    resized = resize(data, case.spec)
     func = schedule(te.create_prim_func([data, resized]), target)
-    alone, y = _run(func, target, [source], resized.shape)
+    alone = _function(func, target, [x], resized.shape)._replace(read=None)
     # A scalar is part of the function, and the values for each channel are arguments.
-    arrays = [a.reshape(1, -1, 1, 1).transpose(case.order) for a in (_MEAN, _SCALE)]
-    arrays = [] if case.has("scalar") else arrays
+    arrays = [] if case.has("scalar") else [a.reshape(case.shape((1, 1))) for a in (_MEAN, _SCALE)]
     tensors = [te.placeholder(a.shape, "float32") for a in arrays]
     scalars = [float(_MEAN[0]), float(_SCALE[0])]
     mean, scale = tensors or scalars
     out = (topi.cast(resized, "float32") - mean) * scale
     mean, scale = arrays or scalars
-    want = (y.astype("float32") - mean) * scale
+    want = (topi_ref.resize(x, case.spec).astype("float32") - mean) * scale
     if case.has("planar"):
-        out, want = topi.transpose(out, back), want.transpose(back)
+        out, want = topi.transpose(out, (0, 3, 1, 2)), case.channels_first(want)
     func = schedule(te.create_prim_func([data, *tensors, out]), target)
-    fused, got = _run(func, target, [source, *arrays], out.shape)
-    row = Row(suite, case.name, case, wrong=Judge(case, x).fault(y.transpose(back)))
-    if not np.allclose(got, want, rtol=0, atol=1e-5):
-        row.wrong = "it differs from NumPy's arithmetic on the result of the resize alone"
-    return _timed(row, fused, ALONE, alone, settings)
+    fused = _function(func, target, [x, *arrays], out.shape)
+    race(row, [fused], {"resize alone": alone}, Expected(want, 1e-5), settings.rounds)
 
 
-def stock(suite: str, case: Case, settings: Settings) -> Row:
-    """Time stock TOPI's resize under `schedule`, beside the same function with no schedule."""
-    x, layout = case.data().transpose(case.order), case.layout.upper()
-    x = x / np.float32(3)  # Whole numbers would hide a change of rounding.
+def stock(row: Row, case: Case, settings: Settings) -> None:
+    """Times stock TOPI's resize under `schedule`, beside the same function with no schedule."""
+    x = case.data() / np.float32(3)  # Whole numbers would hide a change of rounding.
+    layout = case.layout.upper()
     if case.has("packed"):
         x = np.moveaxis(x.reshape(1, -1, _PACKED_CHANNELS, *case.source), 2, -1)
         layout = f"NCHW{_PACKED_CHANNELS}c"
@@ -103,10 +93,33 @@ def stock(suite: str, case: Case, settings: Settings) -> Row:
         out_shape[axis] = size[k]
         if case.has("symbolic"):
             shape[axis], size[k] = tirx.Var(f"n{k}", "int64"), tirx.Var(f"m{k}", "int64")
-    func = stock_resize(case, te.placeholder(shape, case.dtype), size, layout)
+    keywords = {**case.keywords("topi"), "size": size, "layout": layout}
+    func = stock_resize(te.placeholder(shape, case.dtype), **keywords)
     target = "llvm" if case.has("bare") else settings.target
-    (ours, got), (plain, want) = (
-        _run(form, target, [x], out_shape) for form in (schedule(func, target), func)
-    )
-    wrong = "" if got.tobytes() == want.tobytes() else "the schedule changed its values"
-    return _timed(Row(suite, case.name, case, wrong=wrong), ours, UNSCHEDULED, plain, settings)
+    ours, plain = (_function(f, target, [x], out_shape) for f in (schedule(func, target), func))
+    race(row, [ours], {"unscheduled": plain}, Expected(plain.result()), settings.rounds)
+
+
+def qparams(row: Row, case: Case, settings: Settings) -> None:
+    """Times `choose_qparams` beside a ready-made observer of torch's. The mode is its qscheme."""
+    torch, x = settings.peer("torch"), case.data()[0] - 100
+    axis = 0 if "channel" in case.mode else None
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # torch has deprecated this package.
+        from torch.ao.quantization import MinMaxObserver, PerChannelMinMaxObserver
+
+        kind = MinMaxObserver if axis is None else PerChannelMinMaxObserver
+        observer, tensor = kind(qscheme=getattr(torch, case.mode)), torch.from_numpy(x)
+    theirs = Runner(lambda: (observer(tensor), observer.calculate_qparams())[1], np.hstack)
+    data = te.placeholder(x.shape, "float32")
+    outputs = choose_qparams(data, "quint8", axis=axis, symmetric="symmetric" in case.mode)
+    func = schedule(te.create_prim_func([data, *outputs]), settings.target)
+    function, shape = tirx.build(func, settings.target)["main"], () if axis is None else len(x)
+
+    def ours() -> Any:
+        results = np.empty(shape, "float32"), np.empty(shape, "int32")
+        function(x, *results)
+        return results
+
+    judge = Expected(theirs.result())
+    race(row, [Runner(ours, np.hstack)], {"torch": theirs}, judge, settings.rounds)

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
 
-from .cases import Case
-
-FLOOR, ONE_THREAD = "floor", "one thread"
-STATIC, ALONE, REPEATED, UNSCHEDULED = "static", "resize alone", "repeated call", "unscheduled"
+FLOOR, FASTEST = "floor", "the fastest peer"
+_OURSELVES = FLOOR, "repeated call"
+"""Peers that show a limit of ours, and are not rivals."""
 
 
 @dataclass
@@ -20,7 +20,7 @@ class Ratio:
     """One peer on one case: its median time, and the median and quartiles of the rounds' ratios.
 
     A peer that ``allocates`` its output is compared with `Row.seconds`, and any other with
-    `Row.seconds_into`. ``error`` is its largest difference from the reference. A peer is not
+    `Row.seconds_into`. ``error`` is its largest difference from our checked result. A peer is not
     ``counted`` if that is too large for it to have computed the same filter.
     """
 
@@ -33,15 +33,24 @@ class Ratio:
     counted: bool = True
 
     @classmethod
-    def of(cls, theirs: Sequence[float], ours: Sequence[float], **facts: Any) -> Ratio:
+    def of(cls, theirs: Sequence[float], ours: Sequence[float], allocates: bool = True) -> Ratio:
         ratios = [a / b for a, b in zip(theirs, ours, strict=False)]
         low, middle, high = np.percentile(ratios, (25, 50, 75)).tolist()
-        return cls(float(np.median(theirs)), middle, low, high, **facts)
+        return cls(float(np.median(theirs)), middle, low, high, allocates)
+
+
+@dataclass
+class Figure:
+    """A measurement other than a case's time and ratios."""
+
+    name: str
+    value: float
+    unit: str
 
 
 @dataclass
 class Row:
-    """The results of one case.
+    """The results of one case. The rows of a ``group`` are summed up together.
 
     ``seconds`` is our time when we allocate the output, and ``seconds_into`` when it is given.
     ``failed`` has the error of each peer that raised one. If our result was wrong, ``wrong`` says
@@ -50,31 +59,30 @@ class Row:
 
     suite: str
     name: str
-    case: Case | None = None
+    group: str = ""
     seconds: float | None = None
     seconds_into: float | None = None
     peers: dict[str, Ratio] = field(default_factory=dict)
+    figures: list[Figure] = field(default_factory=list)
     failed: dict[str, str] = field(default_factory=dict)
     wrong: str = ""
 
     @property
     def closest(self) -> str | None:
-        """The name of the counted peer with the lowest ratio, not including the floor."""
-        counted = [name for name, peer in self.peers.items() if peer.counted and name != FLOOR]
-        return min(counted, key=lambda name: self.peers[name].ratio, default=None)
+        """The name of the counted rival with the lowest ratio."""
+        rivals = [name for name, p in self.peers.items() if p.counted and name not in _OURSELVES]
+        return min(rivals, key=lambda name: self.peers[name].ratio, default=None)
 
 
 @dataclass
-class Figure:
-    """One number that sums up a suite, beside the project's goal for it if there is one."""
+class Summary:
+    """The ratios of a group's cases to one peer, and their geometric mean."""
 
     suite: str
-    name: str
-    value: float
-    unit: str
-    detail: str = ""
-    goal: str = ""
-    met: bool | None = None
+    group: str
+    peer: str
+    mean: float
+    ratios: list[float]
 
 
 @dataclass
@@ -83,27 +91,21 @@ class Report:
 
     machine: dict[str, Any]
     missing: dict[str, str]
-    rows: list[Row] = field(default_factory=list)
-    figures: list[Figure] = field(default_factory=list)
-
-    def add(self, item: Row | Figure) -> None:
-        if isinstance(item, Row):
-            self.rows.append(item)
-        else:
-            self.figures.append(item)
+    rows: list[Row]
+    summaries: list[Summary]
 
 
-def summary(
-    suite: str, name: str, ratios: dict[str, float], mean: float | None, least: float | None
-) -> Figure:
-    """Returns the geometric mean of ``ratios``, which are keyed by case name, as a `Figure`.
-
-    The goal is a mean of at least ``mean``, with no ratio under ``least``. Either may be None.
-    """
-    value, worst = geometric_mean(ratios.values()), min(ratios, key=lambda case: ratios[case])
-    lost = sum(ratio < 1 for ratio in ratios.values())
-    detail = f"{len(ratios)} cases, {lost} lost, least {ratios[worst]:.2f}x ({worst})"
-    parts = [f"{mean:g}x"] if mean else []
-    parts += [f"none under {least:g}x"] if least else []
-    met = value >= (mean or 0) and ratios[worst] >= (least or 0) if parts else None
-    return Figure(suite, name, value, "x", detail, ", ".join(parts), met)
+def summarize(rows: Sequence[Row]) -> Iterator[Summary]:
+    """Sums up each group beside each peer. Where it adds something, also beside `FASTEST`."""
+    for suite in dict.fromkeys(row.suite for row in rows):
+        found = defaultdict(list)
+        timed = [row for row in rows if row.suite == suite]
+        for row in timed:
+            for name, peer in row.peers.items():
+                if peer.counted:
+                    found[row.group, name].append(peer.ratio)
+        closest = [row.peers[row.closest].ratio for row in timed if row.closest]
+        if closest and closest not in found.values():
+            found["all", FASTEST] = closest
+        for (group, name), ratios in found.items():
+            yield Summary(suite, group, name, geometric_mean(ratios), ratios)

@@ -1,43 +1,70 @@
-"""The settings of a benchmark run, and helpers that control its environment."""
+"""The settings of a benchmark run, and the jobs that it is made of."""
 
 from __future__ import annotations
 
-import multiprocessing
-import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import Any
+from importlib import import_module
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 from tvm.target import Target
 
 from ...devices import targets
+from .results import Row
+
+PEERS = {
+    "torch": ("torch", "torch"),
+    "opencv": ("cv2", "opencv-python-headless"),
+    "onnxruntime": ("onnxruntime", "onnxruntime"),
+    "pillow": ("PIL.Image", "pillow"),
+    "cykooz": ("cykooz_resizer", "cykooz.resizer"),
+    "pic-scale": ("pic_scale", "pic-scale"),
+    "kornia": ("kornia_rs", "kornia-rs"),
+    "topi": ("tvm", "apache-tvm"),
+    "tflite": ("ai_edge_litert", "ai-edge-litert"),
+    "tensorflow": ("tensorflow", "tensorflow-cpu"),
+    "jax": ("jax", "jax"),
+    "torchvision": ("torchvision", "torchvision"),
+}
+"""The module and the pip package of each library."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Settings:
-    """The options of the bench command.
+    """The options of the bench command, and the peers that were imported or found missing.
 
-    ``target`` is a TVM target, which `as_host` substitutes for this CPU. ``peers`` maps names to
-    imported modules, and ``cases`` has the patterns of `chooses`.
+    ``target`` is a TVM target, which `as_host` substitutes for this CPU. ``cases`` has the patterns
+    of `chooses`. ``count`` replaces a suite's own number of calls or images.
     """
 
     target: Any
-    peers: Mapping[str, Any]
-    threads: int
-    rounds: int
-    images: int
-    cases: Sequence[str]
+    peers: Sequence[str]
+    threads: int = 1
+    rounds: int = 1
+    cases: Sequence[str] = ()
+    seed: int = 0
+    count: int | None = None
+    imported: dict[str, Any] = field(default_factory=dict)
+    missing: dict[str, str] = field(default_factory=dict)
 
-    def torch(self, suite: str) -> Any:
-        """Returns torch with its thread count set. Raises `ValueError` if it is not a peer."""
-        if "torch" not in self.peers:
-            raise ValueError(f"the {suite} suite needs the torch peer")
-        self.peers["torch"].set_num_threads(self.threads)
-        return self.peers["torch"]
+    def peer(self, name: str) -> Any:
+        """Returns a peer's module with its threads set, or None if it is not chosen or missing."""
+        if name in self.peers and name not in (*self.imported, *self.missing):
+            module, package = PEERS[name]
+            try:
+                self.imported[name] = found = import_module(module)
+            # RuntimeError comes from a torchvision that was built for another torch.
+            except (ImportError, RuntimeError) as error:
+                self.missing[name] = f"{error}; pip install {package}"
+                return None
+            if name == "opencv":
+                found.setNumThreads(self.threads)
+            if name in ("torch", "torchvision"):
+                import_module("torch").set_num_threads(self.threads)
+        return self.imported.get(name)
 
     def chooses(self, name: str) -> bool:
         """Whether every word of some pattern is a word of ``name``. Words may hold wildcards."""
@@ -47,17 +74,14 @@ class Settings:
         )
 
 
-@contextmanager
-def environment(**values: str) -> Iterator[None]:
-    """Sets environment variables inside a ``with`` block."""
-    before = {name: os.environ[name] for name in values if name in os.environ}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name in values:
-            del os.environ[name]
-        os.environ.update(before)
+class Job(NamedTuple):
+    """``measure(row, case, settings)`` fills in a row. Without the peer ``needs`` it is skipped."""
+
+    name: str
+    measure: Callable[[Row, Any, Settings], None]
+    case: Any
+    group: str = ""
+    needs: str = ""
 
 
 @contextmanager
@@ -72,15 +96,3 @@ def as_host(target: Target) -> Iterator[None]:
         yield
     finally:
         targets.host_target.cache_clear()
-
-
-def require_posix(suite: str) -> None:
-    """Raises `ValueError` on Windows, for a suite that forks or reads `resource`."""
-    if not hasattr(os, "fork"):
-        raise ValueError(f"the {suite} suite needs a POSIX system, such as Linux or macOS")
-
-
-def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Returns ``function(*arguments)``, computed in a fresh interpreter."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()

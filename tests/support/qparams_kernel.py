@@ -1,4 +1,4 @@
-"""`choose_qparams` as a callable on tensors, for measuring it."""
+"""`choose_qparams` as a callable on tensors, on the CPU or a GPU."""
 
 from __future__ import annotations
 
@@ -8,18 +8,17 @@ from typing import Any
 
 from tvm import te, tirx
 
+from resize_tvm.backends.scheduling import schedule
+from resize_tvm.compute.qparams import choose_qparams
+from resize_tvm.devices.targets import cuda_target, host_target
+from resize_tvm.plan.program import Array, Call
+from resize_tvm.runtime import threads
+from resize_tvm.runtime.arrays import kind_of
+from resize_tvm.runtime.cache import compiled
+from resize_tvm.runtime.cuda.code import routine_code
+from resize_tvm.runtime.cuda.launching import Loaded, Place
+from resize_tvm.runtime.host import Arena
 from topi_ref.spec import dtype_name
-
-from ...backends.scheduling import schedule
-from ...compute.qparams import choose_qparams
-from ...devices.targets import cuda_target, host_target
-from ...plan.program import Array, Call
-from ...runtime import threads
-from ...runtime.arrays import kind_of
-from ...runtime.cache import compiled
-from ...runtime.cuda.code import routine_code
-from ...runtime.cuda.launching import Loaded, Place
-from ...runtime.host import Arena
 
 
 @dataclass(frozen=True)
