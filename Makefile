@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 PHOTO := from matplotlib import cbook; print(cbook.get_sample_data("grace_hopper.jpg", False))
 
 .PHONY: run test test-reference test-models test-peers test-peers-frameworks test-peers-vision
-.PHONY: lint bench
+.PHONY: test-peers-engines lint bench
 
 run: $(VENV)/installed-plot
 	@mkdir -p out
@@ -27,7 +27,7 @@ test-reference:
 	$(VENV)/reference/bin/pytest tests/reference $(ARGS)
 
 # Runs libraries that are too large for `make test` and compares results. Each has its own venv.
-test-peers: test-peers-frameworks test-peers-vision
+test-peers: test-peers-frameworks test-peers-vision test-peers-engines
 
 # TensorFlow, JAX and TFLite, about 2 GB. The quick suite uses their recorded results. To record again:
 # `PYTHONPATH=. .venv/frameworks/bin/python tests/support/peers.py`.
@@ -42,6 +42,17 @@ test-peers-vision: $(VENV)/vision/installed
 	$(VENV)/vision/bin/python -m pytest tests/peers/test_vision.py \
 		tests/reference/test_ref_torch.py tests/runtime/test_interpolate.py \
 		tests/frontends/test_torch_library.py $(ARGS)
+
+# The stock engines with only topi_ref beside them: the release of TVM before our pin, our pin, and
+# three runtimes. $(call beside,FOLDER,PACKAGES) makes one such environment and tests in it.
+beside = $(PYTHON) -m venv $(VENV)/$(1) && \
+	$(VENV)/$(1)/bin/pip install --quiet ./topi_ref 'pytest>=8' onnx $(2) && \
+	$(VENV)/$(1)/bin/pytest --noconftest tests/peers/test_engines.py $(ARGS)
+
+test-peers-engines:
+	$(call beside,tvm-0.26,apache-tvm==0.26.0 apache-tvm-ffi==0.1.14.post1)
+	$(call beside,tvm-0.27,apache-tvm==0.27.0.post1 apache-tvm-ffi==0.1.14.post1)
+	$(call beside,runtimes,'openvino==2026.*' 'tract==0.23.*' 'MNN==3.6.*')
 
 $(VENV)/vision/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)/vision

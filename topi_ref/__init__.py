@@ -3,6 +3,7 @@
 from . import conventions
 from .cache.memoization import memoize
 from .conformance.case import cases
+from .conformance.known import parametrize
 from .conformance.run import conform
 from .diagnose.assertion import assert_matches
 from .diagnose.identification import identify
@@ -37,6 +38,7 @@ __all__ = [
     "grid_sample_python",
     "identify",
     "memoize",
+    "parametrize",
     "resize",
     "resize1d_python",
     "resize2d_python",

@@ -1,27 +1,34 @@
-"""Run a resize function through the conformance cases of a library.
+"""Run a resize through the conformance cases of a library.
 
-The function is called as function(x, **arguments), with a NumPy array and that library's own
-keyword arguments. It may raise NotImplementedError for a case that it does not support.
+Name a function of your own, or a stock engine. The function is called as function(x, **arguments),
+with a NumPy array and that library's own keyword arguments. It may raise NotImplementedError for a
+case that it does not support. For an engine in another language, use --export and then --results.
 """
 
 from __future__ import annotations
 
 import argparse
-import ctypes
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout, suppress
-from functools import reduce
-from importlib import import_module
-from typing import Any, NoReturn
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import NoReturn
 
-from . import conform, conventions
+from . import conventions
+from .conformance import files
+from .conformance.case import cases
+from .conformance.isolation import engine_of
+from .conformance.report import Report
+from .conformance.run import TIMEOUT, conform, report_on
+from .engines import ENGINES, Engine
+from .engines.repro import output_folder
 
 _EXIT_STATUS = "Exit status: 0 passed, 1 a case failed or none passed, 2 bad input or usage."
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 """What a shell reports for a process ended by SIGINT and by SIGPIPE."""
+_ENGINES = {engine.name: engine for engine in ENGINES}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -29,61 +36,88 @@ class _Parser(argparse.ArgumentParser):
         raise ValueError(f"{message} (see {self.prog} --help)")
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="python -m topi_ref", description=__doc__, epilog=_EXIT_STATUS)
+def add_case_options(parser: argparse.ArgumentParser) -> None:
+    """Adds the options that ``resize-tvm conform`` has too."""
     add = parser.add_argument
-    add("function", metavar="MODULE:FUNCTION", help="the resize to test")
-    add("--convention", required=True, choices=conventions.__all__, help="the library to follow")
     add("--dtype", action="append", help="only cases of this dtype; may be repeated")
     add("--rank", action="append", type=int, help="only inputs of this rank; may be repeated")
+    add("--strict", action="store_true", help="do not excuse the real library's own rounding")
+    limit = f"the time after which a case has hung (default: {TIMEOUT})"
+    add("--timeout", type=float, default=TIMEOUT, metavar="SECONDS", help=limit)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="python -m topi_ref", description=__doc__, epilog=_EXIT_STATUS)
+    add = parser.add_mutually_exclusive_group(required=True).add_argument
+    add("function", nargs="?", metavar="MODULE:FUNCTION", help="the resize to test")
+    add("--engine", choices=_ENGINES, help="test this installed engine")
+    add("--export", type=Path, metavar="DIR", help="write the cases as files")
+    add("--results", type=Path, metavar="DIR", help="judge what an engine wrote into that export")
+    add = parser.add_argument
+    add("--convention", choices=conventions.__all__, help="the library to follow")
+    add_case_options(parser)
     add("--mode", action="append", help="only this mode, by the library's name; may be repeated")
-    add("--strict", action="store_true", help="do not excuse the real library's own deviations")
+    add("--known", type=Path, metavar="FILE", help="the cases that may fail, and must not pass")
+    add("--update-known", action="store_true", help="write the failing cases to that file")
     add("--no-shrink", action="store_true", help="do not look for smaller failing inputs")
+    add("--repro", type=Path, metavar="DIR", help="write a standalone test for each cause")
     add("--json", action="store_true", help="write one JSON document to standard output")
     return parser
 
 
-def _load(name: str) -> Callable[..., Any]:
-    module, _, path = name.partition(":")
-    if not module or not path:
-        raise ValueError(f"name the function as MODULE:FUNCTION, not {name!r}")
-    try:
-        function: Any = reduce(getattr, path.split("."), import_module(module))
-    except (Exception, SystemExit) as error:
-        raise ValueError(f"cannot load {name}: {type(error).__name__}: {error}") from error
-    if not callable(function):
-        raise ValueError(f"{name} is {type(function).__name__}, not a function")
-    return function
+def _check(args: argparse.Namespace) -> None:
+    """Refuses options that do not go together."""
+    if not (args.convention or args.engine or args.results):
+        raise ValueError("name the library to follow with --convention")
+    if args.engine and args.convention not in (None, own := _ENGINES[args.engine].convention):
+        raise ValueError(f"{args.engine} follows {own}, not {args.convention}")
+    if args.repro and (args.export or args.results or args.update_known):
+        raise ValueError("--repro does not go with --export, --results or --update-known")
+    if args.export and (args.known or args.update_known or args.json):
+        raise ValueError("--export runs nothing, so it takes no --known or --json")
 
 
-@contextmanager
-def _output_to_stderr() -> Iterator[None]:
-    """Redirects standard output, from Python or C, so that it stays out of the report."""
-    sys.stdout.flush()
-    kept = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    finally:
-        # Flush now, or buffered text would appear at exit, after the report.
-        sys.stdout.flush()
-        with suppress(OSError, TypeError):  # Windows has no such handle to the C library.
-            ctypes.CDLL(None).fflush(None)
-        os.dup2(kept, 1)
-        os.close(kept)
+def _of_results(args: argparse.Namespace, filters: dict) -> Report:
+    chosen = files.exported(args.results, args.convention)
+    if chosen and any(filters.values()):
+        wanted = set(map(str, cases(chosen[0].convention, **filters)))
+        chosen = [case for case in chosen if str(case) in wanted]
+    if not chosen:
+        raise ValueError(f"none of the chosen cases was exported to {args.results}")
+    judge = partial(files.written_result, args.results, strict=args.strict)
+    return report_on(chosen, judge, False, args.known, args.update_known)
+
+
+def _of_engine(args: argparse.Namespace, engine: Engine, filters: dict) -> Report:
+    if args.repro:
+        output_folder(args.repro)
+    options = {name: getattr(args, name) for name in ("strict", "known", "update_known", "timeout")}
+    report = conform(engine, engine.convention, shrink=not args.no_shrink, **options, **filters)
+    for number, repro in enumerate(report.repros(engine) if args.repro else (), 1):
+        print(f"wrote {repro.write(args.repro, number)}", file=sys.stderr)
+    return report
 
 
 def _run(args: argparse.Namespace) -> int:
-    options = {name: getattr(args, name) for name in ("dtype", "rank", "mode", "strict")}
-    with _output_to_stderr():
-        report = conform(
-            _load(args.function), args.convention, shrink=not args.no_shrink, **options
-        )
+    _check(args)
+    filters = {"dtype": args.dtype, "rank": args.rank, "mode": args.mode}
+    if args.export:
+        chosen = cases(args.convention, **filters)
+        files.export(chosen, args.export)
+        print(f"wrote {len(chosen)} cases to {args.export}", file=sys.stderr)
+        return 0
+    if args.results:
+        report = _of_results(args, filters)
+    else:
+        engine = _ENGINES.get(args.engine) or engine_of(args.function, args.convention)
+        report = _of_engine(args, engine, filters)
+    text = f"{args.engine} {report.engine_version} on {report}" if args.engine else str(report)
     if args.json:
-        text = json.dumps({**report.to_dict(), "command": "conform"}, indent=2)
+        named = {"engine": args.engine, "engine_version": report.engine_version}
+        document = {**report.to_dict(), "command": "conform", **(named if args.engine else {})}
+        text = json.dumps(document, indent=2)
     else:  # Escape control characters, since the function's errors may contain any.
-        text = "\n".join(line.encode("unicode_escape").decode() for line in str(report).split("\n"))
+        text = "\n".join(line.encode("unicode_escape").decode() for line in text.split("\n"))
     print(text, flush=True)
     return int(not report.ok)
 
@@ -98,7 +132,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Python flushes stdout again at exit, which would print a second error.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _PIPE_CLOSED
-    except (ValueError, ImportError) as error:
+    except (ValueError, ImportError, OSError) as error:
         print(f"topi_ref: error: {' '.join(str(error).split())}", file=sys.stderr)
         return 2
 

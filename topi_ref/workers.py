@@ -177,7 +177,7 @@ class Workers:
 
     def __init__(
         self,
-        prepare: Callable[[], None] = without_torch,
+        prepare: Callable[[], Any] = without_torch,
         seconds: float = TIME_LIMIT,
         echo: bool = False,
         **environment: str,
@@ -202,7 +202,7 @@ class Workers:
         error = worker.call(TIME_LIMIT, self._prepare)
         if isinstance(error, JobFailed):
             raise Hopeless(f"cannot start a worker process: {error}")
-        if error:
+        if isinstance(error, Exception):
             raise error
         return worker
 

@@ -16,6 +16,7 @@ import textwrap
 from pathlib import Path
 
 from topi_ref.atomic import check_writable, replacing
+from topi_ref.engines.repro import output_folder
 
 from . import options, output
 
@@ -34,10 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _check_outputs(args: argparse.Namespace) -> None:
     if args.repro:
-        if args.repro.exists() and not args.repro.is_dir():
-            raise ValueError(f"cannot write into {args.repro}: it is not a folder")
-        args.repro.mkdir(parents=True, exist_ok=True)
-        check_writable(args.repro / "test_resize.py")
+        output_folder(args.repro)
     if args.html:
         check_writable(args.html)
         if args.html.exists() and args.html.samefile(args.model):

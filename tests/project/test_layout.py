@@ -78,7 +78,9 @@ def test_kernels_share_no_arithmetic_with_the_reference():
 def test_the_reference_imports_only_numpy():
     # ml_dtypes is imported when a bfloat16 array is asked for, and no sooner.
     allowed = {"topi_ref", "numpy", "ml_dtypes", *sys.stdlib_module_names}
-    assert {name.partition(".")[0] for _, name in imports("topi_ref")} <= allowed
+    # The engines' adapters import their engine inside the function that runs it.
+    names = [name for file, name in imports("topi_ref") if file.parts[1] != "engines"]
+    assert {name.partition(".")[0] for name in names} <= allowed
 
 
 @pytest.mark.parametrize(
@@ -87,9 +89,9 @@ def test_the_reference_imports_only_numpy():
         (
             topi_ref,
             "Spec adaptive_pool affine_grid_python assert_matches cases choose_qparams conform "
-            "conventions crop_and_resize_python grid_sample_python identify memoize resize "
-            "resize1d_python resize2d_python resize3d_python resize_gradient roi_align_nchw_python "
-            "roi_align_nhwc_python roi_pool_nchw_python",
+            "conventions crop_and_resize_python grid_sample_python identify memoize "
+            "parametrize resize resize1d_python resize2d_python resize3d_python resize_gradient "
+            "roi_align_nchw_python roi_align_nhwc_python roi_pool_nchw_python",
         ),
         (topi_ref.conventions, "jax onnx opencv pillow tensorflow tensorflow_v1 tflite topi torch"),
         (

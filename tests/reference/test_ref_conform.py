@@ -1,19 +1,17 @@
 """`cases`, `conform` and ``python -m topi_ref``, with NumPy alone."""
 
 import inspect
-import json
-import os
-import subprocess
+import lzma
 import sys
-import textwrap
 from dataclasses import replace
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from topi_ref import cases, conform, conventions, resize
-from topi_ref.__main__ import main
+from topi_ref.conformance.case import every_case
 
 EVERY = pytest.mark.parametrize("convention", conventions.__all__)
 
@@ -46,6 +44,13 @@ def test_cases_use_every_argument(convention):
     if convention == "onnx":
         names |= set(conventions.onnx_rules._ATTRIBUTES)
     assert names <= {name for case in cases(convention) for name in case.arguments}
+
+
+def test_no_id_of_a_release_is_lost():
+    """Users' files of known failures name them."""
+    stored = Path(__file__).parents[1] / "project" / "stored" / "v1" / "case_ids.txt.xz"
+    ids = {f"{name} {case}" for name in conventions.__all__ for case in every_case(name)}
+    assert set(lzma.decompress(stored.read_bytes()).decode().splitlines()) <= ids
 
 
 def test_filters():
@@ -88,22 +93,60 @@ def test_check_names_the_case_and_the_cause():
     case.check(right(case.input, **case.arguments))
 
 
+def cast(rounding, wraps):
+    """Returns TOPI's resize, with another conversion of its sums to integers."""
+
+    def function(x, **arguments):
+        spec = conventions.topi(x.shape, x.dtype, **arguments)
+        if spec.gathers or spec.out_dtype != "uint8":
+            return resize(x, spec)
+        whole = rounding(resize(x, replace(spec, out_dtype="float64"))).astype(int)
+        return (whole if wraps else whole.clip(0, 255)).astype("uint8")
+
+    return function
+
+
+def test_the_real_librarys_rounding_passes_unless_strict():
+    truncates = cast(np.trunc, wraps=False)
+    case = cases("topi", dtype="uint8", mode="cubic")[0]
+    assert case.departures == ["integers are truncated, as in TOPI"]
+    got = truncates(case.input, **case.arguments)
+    case.check(got)
+    for wrong, strict in ((got, True), (got + 2, False)):
+        with pytest.raises(AssertionError):
+            case.check(wrong, strict=strict)
+    report = conform(truncates, "topi", dtype="uint8")
+    assert report.ok and list(report.departures) == case.departures
+    assert not conform(truncates, "topi", dtype="uint8", strict=True, shrink=False).ok
+
+
 def repeats_rows(x, **arguments):
     y = right(x, **arguments)
     return y[:, :, [0] * y.shape[2]] if y.shape[3:] == (1,) and "antialias" in arguments else y
 
 
-def test_the_real_librarys_deviation_passes_unless_strict():
-    case = next(case for case in cases("torch", dtype="float32") if case.departures)
-    assert case.departures == ["to a width of 1, torch repeats the first row"]
-    got = repeats_rows(case.input, **case.arguments)
-    case.check(got)
-    for wrong, strict in ((got, True), (got + 1, False)):
-        with pytest.raises(AssertionError):
-            case.check(wrong, strict=strict)
-    report = conform(repeats_rows, "torch", mode="bilinear", dtype="float32")
-    assert report.ok and list(report.departures) == case.departures
-    assert not conform(repeats_rows, "torch", mode="bilinear", dtype="float32", strict=True).ok
+def lacks_packed_rows(x, **arguments):
+    if arguments.get("layout") == "NCW4c":
+        raise NameError("name 'ncw_pack_layout' is not defined")
+    return right(x, "topi", **arguments)
+
+
+def through_float32(x, **arguments):
+    return right(x.astype("float32"), "topi", **arguments).astype(x.dtype)
+
+
+@pytest.mark.parametrize(
+    ("function", "convention", "filters", "cause"),
+    [
+        (cast(np.trunc, wraps=True), "topi", {"dtype": "uint8"}, "integers wrapped around"),
+        (lacks_packed_rows, "topi", {"rank": 4, "mode": "linear"}, "the function raised NameError"),
+        (through_float32, "topi", {"dtype": "int64"}, "values passed through float32"),
+        (repeats_rows, "torch", {"mode": "bilinear", "dtype": "float32"}, "at width 1, the first"),
+    ],
+)
+def test_a_bug_fails_even_if_the_real_library_has_it(function, convention, filters, cause):
+    (found,) = {f.cause for f in conform(function, convention, shrink=False, **filters).failures}
+    assert found.startswith(cause)
 
 
 def test_unsupported_cases_neither_pass_nor_fail():
@@ -195,58 +238,6 @@ def test_two_bugs_are_two_lines():
     assert found == {"antialias was dropped", "the cubic coefficient was wrong"}
 
 
-@pytest.fixture
-def module(tmp_path, monkeypatch):
-    source = """
-        import os
-        import topi_ref
-
-        def good(x, **arguments):
-            print("from Python")
-            os.write(1, b"from C")
-            return topi_ref.resize(x, topi_ref.conventions.onnx(x.shape, x.dtype, **arguments))
-
-        def bad(x, antialias=0, **arguments):
-            return good(x, **arguments)
-
-        number = 3
-    """
-    (tmp_path / "my_resize.py").write_text(textwrap.dedent(source))
-    monkeypatch.syspath_prepend(tmp_path)
-    return tmp_path
-
-
-def test_the_command_finds_a_module_in_the_current_folder(module):
-    words = "-m topi_ref my_resize:bad --convention onnx --mode cubic --json"
-    done = subprocess.run([sys.executable, *words.split()], cwd=module, capture_output=True)
-    report = json.loads(done.stdout)
-    assert (done.returncode, report["version"], report["ok"]) == (1, 1, False)
-    assert [failure["cause"] for failure in report["failures"]] == ["antialias was dropped"]
-    assert b"from Python" in done.stderr and b"from C" in done.stderr
-
-
-def test_the_command_passes_a_right_function(module, capfd):
-    assert main(["my_resize:good", "--convention", "onnx", "--rank", "5"]) == 0
-    assert capfd.readouterr().out == "onnx: 2 passed, 0 failed, 0 unsupported\n"
-
-
-@pytest.mark.parametrize(
-    ("words", "reason"),
-    [
-        ("my_resize:good", "--convention"),
-        ("my_resize --convention onnx", "MODULE:FUNCTION"),
-        ("no_such_module:f --convention onnx", "No module named"),
-        ("my_resize:absent --convention onnx", "no attribute 'absent'"),
-        ("my_resize:number --convention onnx", "is int, not a function"),
-        ("my_resize:good --convention onnx --mode area", "no onnx case has mode"),
-    ],
-)
-def test_the_command_refuses_bad_usage(words, reason, module, capfd):
-    assert main(words.split()) == 2
-    out, error = capfd.readouterr()
-    assert not out and reason in error and error.count("\n") == 1
-
-
 class Unprintable(Exception):
     def __str__(self):
         raise ValueError
@@ -278,19 +269,6 @@ def test_the_functions_floating_point_settings_end_with_its_call():
     before = np.geterr()
     with np.errstate(**before):
         assert conform(strict, "onnx", dtype="float16").ok and np.geterr() == before
-
-
-def test_what_c_has_buffered_stays_out_of_the_json(tmp_path):
-    source = "import ctypes\ndef resize(x, **_):\n    ctypes.CDLL(None).printf(b'from C')"
-    (tmp_path / "noisy.py").write_text(source)
-    words = ["noisy:resize", "--convention", "onnx", "--rank", "1", "--json"]
-    code = (
-        f"import sys, topi_ref.__main__ as m; sys.path.append({str(tmp_path)!r}); m.main({words})"
-    )
-    # PYTHONUNBUFFERED would turn off C's buffer too.
-    env = {**os.environ, "PYTHONUNBUFFERED": ""}
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=env)
-    assert json.loads(done.stdout)["failed"] == 1 and "from C" in done.stderr
 
 
 @pytest.mark.parametrize("convention", ["onnx", "torch"])

@@ -25,9 +25,11 @@ def torch_repeats_rows():
 @pytest.mark.parametrize("convention", LIBRARIES)
 def test_a_library_passes_its_own_cases(convention):
     report = conform(LIBRARIES[convention], convention)
-    assert report.ok and not report.unsupported, report
-    mended = convention == "torch" and not torch_repeats_rows()
-    assert report.departures or mended, "an excuse that the library no longer needs should go"
+    bugs = {failure.cause for failure in report.failures}
+    repeats = convention == "torch" and torch_repeats_rows()
+    assert bugs == ({"at width 1, the first row was repeated"} if repeats else set()), report
+    assert not report.unsupported
+    assert report.departures or convention == "torch", "an excuse that is not needed should go"
 
 
 def test_pillow_passes_with_alpha_and_a_resize_that_ignores_it_is_told():

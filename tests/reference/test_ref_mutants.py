@@ -217,6 +217,7 @@ HARMLESS = {
     # JAX and TensorFlow return floats, and JAX itself spreads a NaN.
     "jax": (*_CASTS, "NaN meets every weight"),
     **dict.fromkeys(("tensorflow", "tensorflow_v1"), _CASTS),
+    "topi": ("truncation",),  # TOPI truncates, and its text leaves rounding open.
     # TFLite has no filter that overshoots or tells the edge rules apart.
     "tflite": ("a cubic coefficient of -0.7", "the other edge rule", "no saturation"),
 }

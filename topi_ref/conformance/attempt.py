@@ -2,27 +2,23 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..diagnose.causes import explain
-from ..diagnose.compare import compare
 from ..diagnose.deviations import Cause
 from .case import CHANGED, Case, as_result, error_text
 
 PASSED, EXCUSED, UNSUPPORTED, FAILED = "passed", "excused", "unsupported", "failed"
-_LONGEST_ERROR = 160
+HUNG = "the function hung"
 
 
 class Attempt(NamedTuple):
     """The outcome of one case.
 
     ``got`` holds the result if it was wrong. Any other failure, such as an exception, is described
-    by ``fault``. ``note`` holds the text of the excuse or of the `NotImplementedError`.
+    by ``fault``. ``note`` holds the text of the excuse.
     """
 
     case: Case
@@ -38,42 +34,10 @@ class Attempt(NamedTuple):
         return self.got is not None and (self.got.shape, self.got.dtype.name) == form
 
     def causes(self, kinds: Collection[str] | None = None) -> list[Cause]:
-        """Returns the causes of the failure, limited to ``kinds`` if those are given.
-
-        A function that ignores one of its arguments is the simplest explanation, so that is tried
-        first.
-        """
+        """Returns the causes of the failure, limited to ``kinds`` if those are given."""
         if self.fault:
             return [self.fault] if kinds is None or self.fault.kind in kinds else []
-        case = self.case
-        for name in case.arguments:
-            dropped = Cause.of(f"{name} was dropped")
-            with suppress(TypeError, ValueError):  # The call may need that argument.
-                wanted = kinds is None or dropped.kind in kinds
-                if (
-                    wanted
-                    and compare(
-                        self.got, case.input, case.without(name).spec, foreign=case.foreign
-                    ).ok
-                ):
-                    return [dropped]
-        return explain(self.got, case.input, case.spec, case.convention, kinds)
-
-
-def _raised(case: Case, error: BaseException) -> Cause:
-    """Turns an exception into a cause.
-
-    The cause's kind omits numbers, the mode and the dtype, so that one bug gives one kind in every
-    case.
-    """
-    lines = [line.strip() for line in error_text(error).splitlines() if line.strip()] or [""]
-    text = lines[-1] if lines[0].startswith("Traceback") else lines[0]
-    general = re.sub(r"\b\d+(\.\d+)?\b", "N", text)
-    general = re.sub(r"([(\[{])[N, -]+([)\]}])", r"\1...\2", general)
-    general = re.sub(rf"\b({re.escape(case.mode)}|{case.call.dtype})\b", "...", general)
-    lead = f"the function raised {type(error).__name__}"
-    kind = f"{lead}: {general[:_LONGEST_ERROR]}" if text else lead
-    return Cause(kind, f"{lead}: {text}" if text else lead)
+        return self.case.causes(self.got, kinds)
 
 
 def attempt(function: Callable[..., Any], case: Case, strict: bool) -> Attempt:
@@ -86,10 +50,14 @@ def attempt(function: Callable[..., Any], case: Case, strict: bool) -> Attempt:
     except BaseException as error:  # Even a call of sys.exit must not end the run.
         case.restore_input()
         if isinstance(error, NotImplementedError):
-            return Attempt(case, UNSUPPORTED, note=error_text(error))
-        if not strict and (words := case.excuse(error)):
-            return Attempt(case, EXCUSED, note=words)
-        return Attempt(case, FAILED, fault=_raised(case, error))
+            return Attempt(case, UNSUPPORTED)
+        lead = f"the function raised {type(error).__name__}"
+        return Attempt(case, FAILED, fault=case.error_cause(lead, error_text(error)))
+    return judged(case, returned, strict)
+
+
+def judged(case: Case, returned: Any, strict: bool) -> Attempt:
+    """Classifies what a function ``returned`` for ``case``."""
     try:
         got = as_result(returned)
     except TypeError as error:

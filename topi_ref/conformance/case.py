@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -12,15 +13,18 @@ import numpy as np
 from .. import conventions
 from ..arrays import to_numpy
 from ..diagnose.assertion import failure_message
-from ..diagnose.causes import likely_cause
+from ..diagnose.causes import explain, in_words
 from ..diagnose.compare import Comparison, compare
+from ..diagnose.deviations import Cause
+from ..engines.models import resize_model
 from ..spec import DTYPES, Spec, dtype_name
 from ..spec.cached import cached_property
 from ..spec.rule import check_choice
 from .inputs import make_input
-from .suite import Call, Excuse, Suite
+from .suite import Call, Quirk, Suite
 
 CHANGED = "the function changed its input"
+_LONGEST_ERROR = 160
 _TENSOR_PROTOCOLS = ("numpy", "__dlpack__", "__array__", "__array_interface__")
 
 
@@ -36,6 +40,12 @@ def error_text(error: BaseException) -> str:
         return str(error)
     except Exception:
         return ""
+
+
+def main_line(text: str) -> str:
+    """Returns the line of an error's ``text`` that says what went wrong."""
+    lines = [line.strip() for line in text.splitlines() if line.strip()] or [""]
+    return lines[-1] if lines[0].startswith("Traceback") else lines[0]
 
 
 def as_result(got: Any) -> np.ndarray:
@@ -59,7 +69,7 @@ class Case:
     """One call of a convention's library: ``resize(case.input, **case.arguments)``.
 
     ``spec`` is the call's `Spec`, and ``reason`` says what the case tests. ``departures`` lists how
-    the real library deviates from its own rule here. ``str(case)`` is a pytest id.
+    the real library may differ from the rule here. ``str(case)`` is its lasting id.
     """
 
     def __init__(self, convention: str, call: Call) -> None:
@@ -85,7 +95,7 @@ class Case:
 
     @property
     def departures(self) -> list[str]:
-        """The real library's deviations from its own rule in this case. They are accepted too."""
+        """The real library's excused deviations from its rule in this case."""
         return [excuse.words for excuse in self._excuses]
 
     @cached_property
@@ -102,7 +112,7 @@ class Case:
         return not (exact or self.suite.exact(self.spec))
 
     @cached_property
-    def _excuses(self) -> list[Excuse]:
+    def _excuses(self) -> list[Quirk]:
         return [excuse for excuse in self.suite.excuses if excuse.applies(self)]
 
     def _fresh_input(self) -> np.ndarray:
@@ -126,19 +136,38 @@ class Case:
             return Comparison(False, np.inf, None, got.size, 0, message)
         return compare(got, self.input, self.spec, foreign=self.foreign)
 
-    def excuse(self, outcome: np.ndarray | BaseException) -> str | None:
-        """Returns the real library's deviation that explains a wrong result or an error, if any."""
-        fits: Any
-        for excuse in self._excuses:
-            if isinstance(outcome, BaseException):
-                fits = excuse.error and re.search(excuse.error, error_text(outcome))
-            else:
-                shaped = excuse.shape or outcome.shape == self.spec.out_shape
-                typed = outcome.dtype.name == self.spec.out_dtype
-                fits = shaped and typed and excuse.accepts(self, outcome)
-            if fits:
-                return excuse.words
-        return None
+    def excuse(self, got: np.ndarray) -> str | None:
+        """Returns the real library's excused deviation that gives the result ``got``, if any."""
+        return next((each.words for each in self._excuses if each.gives(self, got)), None)
+
+    def causes(self, got: Any, kinds: Collection[str] | None = None) -> list[Cause]:
+        """Returns the causes of the wrong result ``got``, limited to ``kinds`` if those are given.
+
+        A function that ignores one of its arguments is the simplest explanation, so that is tried
+        first.
+        """
+        for name in self.arguments:
+            dropped = Cause.of(f"{name} was dropped")
+            if kinds is None or dropped.kind in kinds:
+                with suppress(TypeError, ValueError):  # The call may need that argument.
+                    if compare(got, self.input, self.without(name).spec, foreign=self.foreign).ok:
+                        return [dropped]
+        for bug in self.suite.bugs:
+            if (kinds is None or bug.words in kinds) and bug.applies(self) and bug.gives(self, got):
+                return [Cause.of(bug.words)]
+        return explain(got, self.input, self.spec, self.convention, kinds)
+
+    def error_cause(self, lead: str, text: str) -> Cause:
+        """Turns an error's ``text`` into a cause that starts with ``lead``.
+
+        Its kind omits numbers, the mode and the dtype, so that one bug always gives one kind.
+        """
+        line = main_line(text)
+        general = re.sub(r"\b\d+(\.\d+)?\b", "N", line)
+        general = re.sub(r"([(\[{])[N, -]+([)\]}])", r"\1...\2", general)
+        general = re.sub(rf"\b({re.escape(self.mode)}|{self.call.dtype})\b", "...", general)
+        kind = f"{lead}: {general[:_LONGEST_ERROR]}"
+        return Cause(kind, f"{lead}: {line}") if line else Cause.of(lead)
 
     def describe(self, got: np.ndarray, cause: str | None) -> str:
         """Returns the failure message for the wrong result ``got``."""
@@ -158,8 +187,22 @@ class Case:
         if self.restore_input():
             raise AssertionError(f"{self}: {CHANGED}")
         if not self.compare(result).ok and (strict or not self.excuse(result)):
-            cause = likely_cause(result, self.input, self.spec, self.convention)
+            cause = in_words(self.causes(result))
             raise AssertionError(f"{self} ({self.reason}): {self.describe(result, cause)}")
+
+    def to_onnx(self) -> Any:
+        """Returns an ONNX case as a model of one node, with the input "x" and the output "y"."""
+        if self.convention != "onnx":
+            raise ValueError(f"only onnx cases have a model, and this is a {self.convention} case")
+        return resize_model(self.input, **self.arguments)[0].value
+
+    def to_dict(self) -> dict[str, Any]:
+        """Returns the call as a dictionary that can be written as JSON."""
+        facts = {name: getattr(self.call, name) for name in ("shape", "dtype", "memory", "reason")}
+        return {"id": str(self), **facts, "arguments": self.arguments}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Case, (self.convention, self.call)
 
     def __str__(self) -> str:
         call = self.call
@@ -181,6 +224,11 @@ def _choices(given: Any) -> list[Any]:
     return list(given) if several else [given]
 
 
+def every_case(convention: str) -> list[Case]:
+    """Returns all cases of a convention, including those that `cases` gives only on request."""
+    return [Case(convention, call) for call in suite_of(convention).calls()]
+
+
 def cases(convention: str, *, dtype: Any = None, rank: Any = None, mode: Any = None) -> list[Case]:
     """Returns the conformance cases of one of `topi_ref.conventions`, such as "torch".
 
@@ -190,7 +238,7 @@ def cases(convention: str, *, dtype: Any = None, rank: Any = None, mode: Any = N
     Two groups of cases are returned only if a filter names them: bfloat16, which NumPy lacks, and
     Pillow's "RGBA" and "LA", whose extra ``mode`` argument ``Image.resize`` does not take.
     """
-    every = [Case(convention, call) for call in suite_of(convention).calls()]
+    every = every_case(convention)
     filters = {
         "dtype": (dtype if dtype is None else [*map(dtype_name, _choices(dtype))]),
         "rank": rank,

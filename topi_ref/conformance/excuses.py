@@ -1,8 +1,7 @@
-"""Predicates for the `Excuse` entries of several libraries. Each is as strict as it can be."""
+"""Predicates for the `Quirk` entries of several libraries. Each is as strict as it can be."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -29,16 +28,6 @@ def has_filter(case: Case, *names: str) -> bool:
     return any(axis.rule.filter in names for axis in case.spec.axes)
 
 
-def passed_through(dtype: str) -> Callable[[Case, np.ndarray], bool]:
-    """Returns a predicate: is the result right for the input after a round trip via ``dtype``?"""
-
-    def accepts(case: Case, got: np.ndarray) -> bool:
-        narrowed = case.input.astype(dtype).astype(case.input.dtype)
-        return compare(got, narrowed, case.spec, foreign=True).ok
-
-    return accepts
-
-
 def is_resize(case: Case, got: np.ndarray, **changes: Any) -> bool:
     """Whether the result is right for the case's spec, once ``changes`` are made to its fields."""
     return compare(got, case.input, replace(case.spec, **changes), foreign=True).ok
@@ -54,6 +43,12 @@ def within_one(case: Case, got: np.ndarray) -> bool:
     return differences(got, resize(case.input, case.spec)).max() <= 1 and abs(bias) < 1 / 3
 
 
-def bare_cast(case: Case, got: np.ndarray) -> bool:
-    """Whether the result is a plain C cast of the exact values: truncated, and wrapped around."""
-    return cast_fits(Screening(got, case.input), case.spec, np.trunc, wraps=True)
+def truncates(case: Case, got: np.ndarray) -> bool:
+    """Whether the result is the exact values, truncated and saturated. None may wrap around."""
+    return cast_fits(Screening(got, case.input), case.spec, np.trunc, wraps=False)
+
+
+def wraps(case: Case, got: np.ndarray) -> bool:
+    """Whether the result is a plain C cast of the exact values, and some of them wrapped around."""
+    bare = cast_fits(Screening(got, case.input), case.spec, np.trunc, wraps=True)
+    return bare and not truncates(case, got)

@@ -7,17 +7,19 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from ..diagnose.causes import in_words
 from ..diagnose.deviations import ROUNDED_ONCE
 from ..spec import FLOATS
-from .attempt import FAILED, Attempt
+from .attempt import FAILED, HUNG, Attempt
 from .case import Case
 from .report import Failure
 from .shrinking import shrink, weight
 
 _UNKNOWN = "wrong values, of no known cause"
 _MOST_FRUITLESS = 3
-"""Diagnosis of a mode and dtype stops after this many searches find no cause, as those are slow."""
+"""After this many slow searches find no cause for a mode and dtype, only new arguments get one."""
 
 
 def _clarity(failed: Attempt) -> tuple[bool, ...]:
@@ -33,22 +35,35 @@ def _diagnose(failed: list[Attempt]) -> list[list[str]]:
     Several causes may fit one failure, so those that earlier failures showed are tried first.
     """
     known: set[str] = set()
-    fruitless: Counter[tuple[str, str]] = Counter()
+    fruitless: Counter[tuple[str, ...]] = Counter()
     kinds: list[list[str]] = [[] for _ in failed]
     for k, one in sorted(enumerate(failed), key=lambda entry: _clarity(entry[1])):
         causes, kernel = one.causes(known) if known else [], (one.case.mode, one.case.call.dtype)
-        if not causes and (fruitless[kernel] < _MOST_FRUITLESS or not one.has_wrong_values):
+        form = (*kernel, *one.case.arguments)
+        hopeful = fruitless[kernel] < _MOST_FRUITLESS or not fruitless[form]
+        if not causes and (hopeful or not one.has_wrong_values):
             causes = one.causes()
-            fruitless[kernel] += not causes
+            fruitless.update(() if causes else (kernel, form))
         kinds[k] = list(dict.fromkeys(cause.kind for cause in causes))
         known.update(kinds[k])
-    # A cause that was found early may be a special case of a more common one. If so, use that one.
-    counts = Counter(kind for found in kinds for kind in found)
-    for one, found in zip(failed, kinds, strict=True):
-        commoner = {kind for kind in counts if found and counts[kind] > counts[found[0]]}
-        if len(found) == 1 and commoner and len(causes := one.causes(commoner)) == 1:
-            found[0] = causes[0].kind
+    _merge(failed, kinds)
     return _without_chance(failed, kinds)
+
+
+def _merge(failed: list[Attempt], kinds: list[list[str]]) -> None:
+    """Replaces a failure's cause by one that fits it too, and fits more of the other failures.
+
+    A cause that was found early may be a special case of another, or a vaguer form of it.
+    """
+    single = [(one, found) for one, found in zip(failed, kinds, strict=True) if len(found) == 1]
+    candidates = dict.fromkeys(kind for found in kinds for kind in found)
+    fitting = [
+        [kind for kind in candidates if kind in found or len(one.causes({kind})) == 1]
+        for one, found in single
+    ]
+    counts = Counter(kind for fits in fitting for kind in fits)
+    for (_, found), fits in zip(single, fitting, strict=True):
+        found[0] = max([*found, *fits], key=counts.__getitem__)
 
 
 def _without_chance(failed: list[Attempt], kinds: list[list[str]]) -> list[list[str]]:
@@ -60,7 +75,9 @@ def _without_chance(failed: list[Attempt], kinds: list[list[str]]) -> list[list[
     counts, unknown = Counter(kind for found in kinds for kind in found), kinds.count([])
     sure = {kind for kind, count in counts.items() if count >= unknown}
     for one, found in zip(failed, kinds, strict=True):
-        sure.update([] if one.has_wrong_values and one.case.spec.gathers else found)
+        picks = one.has_wrong_values and one.case.spec.gathers
+        if not (picks and np.isin(np.asarray(one.got), one.case.input).all()):
+            sure.update(found)
     return [found if sure.issuperset(found) else [] for found in kinds]
 
 
@@ -92,11 +109,12 @@ def _headings(failed: list[Attempt], kinds: list[list[str]]) -> list[str]:
     ]
 
 
-def _fails_alike(kinds: set[str], other: Attempt) -> bool:
-    """Whether ``other`` fails with exactly these ``kinds`` of cause.
+def _fails_alike(run: Callable[[Case], Attempt], kinds: set[str], case: Case) -> bool:
+    """Whether ``case`` fails with exactly these ``kinds`` of cause.
 
     If ``kinds`` is empty, any wrong values count.
     """
+    other = run(case)
     if other.status != FAILED:
         return False
     if not kinds:
@@ -116,7 +134,9 @@ def grouped(failed: list[Attempt], run: Callable[[Case], Attempt] | None) -> lis
         case = one.case
         key = (*found, case.mode, case.call.dtype, len(case.call.shape)) if run else case
         if key not in smallest or weight(case) < weight(smallest[key][0]):
-            small = shrink(one, run, partial(_fails_alike, set(found))) if run else one
+            small = one
+            if run and HUNG not in found:  # Each step would wait for the whole timeout.
+                small = run(shrink(case, partial(_fails_alike, run, set(found))))
             # An unexplained failure may show a known cause once it is small.
             causes = small.causes(found or (known if small is not one else ()))
             words = in_words(causes)

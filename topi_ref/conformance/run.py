@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+from ..engines import Engine
 from .attempt import EXCUSED, FAILED, UNSUPPORTED, Attempt, attempt
 from .case import Case, cases
 from .grouping import grouped
+from .isolation import Isolated, engine_of
+from .known import KnownFailures, PathLike
 from .report import Report
+
+TIMEOUT = 60
 
 
 def conform(
-    function: Callable[..., Any],
+    function: Callable[..., Any] | str,
     convention: str,
     *,
     dtype: Any = None,
@@ -20,33 +26,75 @@ def conform(
     mode: Any = None,
     strict: bool = False,
     shrink: bool = True,
+    known: PathLike | None = None,
+    update_known: bool = False,
+    timeout: float = TIMEOUT,
 ) -> Report:
     """Tests ``function`` on the `cases` of a convention, and returns a `Report`.
 
     It is called as ``function(case.input, **case.arguments)``, and may raise `NotImplementedError`
     to mark a case unsupported. A case fails on a wrong result, any other exception, or a changed
-    input. With ``strict``, it also fails where the real library deviates from its own rule in the
-    same way.
+    input. With ``strict``, it also fails where the real library rounds in another way than its
+    rule. A function that is named as "module:function" runs in a worker process. There a crash, or
+    a call that takes over ``timeout`` seconds, fails only that case.
 
     ``shrink`` looks for the smallest input that shows each failure, at the cost of some dozens of
-    extra calls per kind of failure.
+    extra calls per kind of failure. The cases listed in the file ``known`` may fail, and must not
+    pass. ``update_known`` first makes that file list the cases that do fail.
     """
+    if isinstance(function, str):
+        function = engine_of(function, convention)
     if not callable(function):
         raise TypeError(f"conform needs a function, not {type(function).__name__}")
-    chosen, attempts = cases(convention, dtype=dtype, rank=rank, mode=mode), {}
+    chosen = cases(convention, dtype=dtype, rank=rank, mode=mode)
+    options: Any = {"shrink": shrink, "known": known, "update_known": update_known}
+    if not isinstance(function, Engine):
+        return report_on(chosen, partial(attempt, function, strict=strict), **options)
+    if function.missing:
+        raise ImportError(f"{function.name} is {function.missing}")
+    with Isolated(function, timeout, len(chosen)) as worker:
+        version = worker.version()
+        report = report_on(chosen, partial(worker.attempt, strict=strict), **options)
+    report.engine_version = version
+    return report
+
+
+def report_on(
+    chosen: list[Case],
+    try_case: Callable[[Case], Attempt],
+    shrink: bool,
+    known: PathLike | None,
+    update_known: bool,
+) -> Report:
+    """Attempts the ``chosen`` cases, and returns their report. The options are `conform`'s."""
+    if update_known and known is None:
+        raise ValueError("name the file of known failures that is to be updated")
+    report, failed, attempts = Report(chosen[0].convention), [], {}
+    file = None if known is None else KnownFailures(known, report.convention, update_known)
+    listed = file.ids if file and not update_known else set()
 
     def run(case: Case) -> Attempt:
         if (key := repr(case.call[1:])) not in attempts:
-            attempts[key] = attempt(function, case, strict)
+            attempts[key] = try_case(case)
         return attempts[key]
 
-    report, failed = Report(convention), []
-    for case in chosen:
-        if (outcome := run(case)).status == FAILED:
-            failed.append(outcome)
+    for outcome in map(run, chosen):
+        case, is_listed = outcome.case, listed and str(outcome.case) in listed
+        if outcome.status == UNSUPPORTED:
+            report.unsupported.append(case)
+        elif outcome.status != FAILED:
+            report.passed.append(case)
+            if is_listed:
+                report.fixed.append(case)
+        elif is_listed:
+            report.known.append(case)
         else:
-            (report.unsupported if outcome.status == UNSUPPORTED else report.passed).append(case)
+            failed.append(outcome)
         if outcome.status == EXCUSED:
             report.departures.setdefault(outcome.note, []).append(case)
-    report.failures = grouped(failed, run if shrink else None)
+    report.failures = grouped(failed, run if shrink and not update_known else None)
+    if file and update_known:
+        file.update([*map(str, chosen)], {str(f.original): f.cause for f in report.failures})
+        report.known = [failure.original for failure in report.failures]
+        report.failures = []
     return report

@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .attempt import Attempt
 from .case import Case
 from .inputs import NON_FINITE
 from .suite import Call
@@ -85,20 +84,18 @@ def weight(case: Case) -> tuple[int, int, int]:
     return math.prod(case.spec.shape), math.prod(case.spec.out_shape), len(case.call.arguments)
 
 
-def shrink(
-    failed: Attempt, run: Callable[[Case], Attempt], alike: Callable[[Attempt], bool]
-) -> Attempt:
-    """Shrinks ``failed`` step by step while ``alike`` holds, and returns the last such attempt."""
+def shrink(failed: Case, fails_alike: Callable[[Case], bool]) -> Case:
+    """Shrinks ``failed`` step by step while ``fails_alike`` holds, and returns the last case."""
     tries, turn, idle = 0, 0, 0
-    while idle < len(ways := list(_smaller(failed.case))):
+    while idle < len(ways := list(_smaller(failed))):
         idle += 1
         for call in ways[turn % len(ways)]:
-            if (case := _valid(failed.case, call)) is None:
+            if (case := _valid(failed, call)) is None:
                 continue
             if (tries := tries + 1) > _MOST_TRIES:
                 return failed
-            if alike(smaller := run(case)):
-                failed, idle = smaller, 0
+            if fails_alike(case):
+                failed, idle = case, 0
                 break
         turn += 1
     return failed

@@ -27,19 +27,22 @@ class Call(NamedTuple):
     memory: str = "dense"
 
 
-class Excuse(NamedTuple):
-    """A known deviation of the real library from its own rule, described by ``words``.
+class Quirk(NamedTuple):
+    """A way in which a real library deviates from its rule, described by ``words``.
 
-    In a case for which ``applies`` is true, two more outcomes pass: a result for which ``accepts``
-    is true, and an exception whose text matches the pattern ``error``. ``accepts`` only sees
-    results of the right shape, unless ``shape`` is set.
+    It can show in a case for which ``applies`` is true, as a result for which ``accepts`` is true.
+    ``accepts`` only sees results of the right shape, unless ``shape`` is set.
     """
 
     words: str
     applies: Callable[[Case], Any]
-    accepts: Callable[[Case, np.ndarray], Any] = lambda case, got: False
-    error: str = ""
+    accepts: Callable[[Case, np.ndarray], Any]
     shape: bool = False
+
+    def gives(self, case: Case, got: np.ndarray) -> bool:
+        """Whether this quirk accounts for the result ``got``."""
+        shaped = self.shape or got.shape == case.spec.out_shape
+        return shaped and got.dtype.name == case.spec.out_dtype and bool(self.accepts(case, got))
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,8 @@ class Suite:
 
     - ``calls`` yields them, and ``mode`` returns the name of the method that a call's arguments
       select.
-    - ``excuses`` lists the real library's deviations from its own rule.
+    - ``excuses`` lists the real library's quirks that pass: those that are within rounding, or that
+      its own text leaves open. ``bugs`` lists quirks that are named as the cause of a failure.
     - ``exact`` says whether a spec records the library's coordinates exactly. If so, float32 error
       in coordinates is not allowed for.
     - ``on_request`` lists modes that need an extra argument. `cases` returns them only if asked.
@@ -61,7 +65,8 @@ class Suite:
     mode: Callable[[Arguments], str]
     lengths: tuple[str, ...]
     required: tuple[str, ...]
-    excuses: tuple[Excuse, ...] = ()
+    excuses: tuple[Quirk, ...] = ()
+    bugs: tuple[Quirk, ...] = ()
     exact: Callable[[Spec], bool] = lambda spec: False
     takes: Callable[[Call], bool] = lambda call: True
     on_request: tuple[str, ...] = ()

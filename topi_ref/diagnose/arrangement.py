@@ -9,7 +9,7 @@ import numpy as np
 
 from ..reference.evaluator import resize
 from ..spec import INTEGERS, Spec
-from .compare import differences
+from .compare import SPACINGS, differences
 from .deviations import Cause, Wanted
 from .location import describe, noun, on_the_border, touched
 from .screening import Screening
@@ -22,8 +22,6 @@ _FLIPPED = "an axis was flipped"
 _SHIFTED = "the result was shifted by one"
 _SPREAD = "a NaN or infinity spread to outputs that give it no weight"
 _LOST = "a NaN or infinity did not reach the outputs that read it"
-_SPACINGS = {"float16": 2.0**-10, "bfloat16": 2.0**-7}
-"""The relative spacing of the floats whose own rounding is larger than the tolerance."""
 _MOST_SLICES = 64
 _LEAST_EVIDENCE = 3
 """The fewest wrong outputs that count as evidence. Fewer could fit a guess by chance."""
@@ -40,7 +38,7 @@ class _Outputs:
             resize(screening.x, spec),
         )
         spacing = (
-            1 if spec.out_dtype in INTEGERS else _SPACINGS.get(spec.out_dtype, 0) * screening.range
+            1 if spec.out_dtype in INTEGERS else SPACINGS.get(spec.out_dtype, 0) * screening.range
         )
         exact = spec.gathers or spec.arithmetic != "real"
         self.slack = 0.0 if exact else screening.allowance(spec, True).slack + spacing

@@ -1,11 +1,12 @@
 """Detects bugs in what a kernel reads beyond the ends of an axis.
 
-Each bug is simulated by padding the input in the wrong way and resizing the padded array.
+Most are simulated by padding the input in the wrong way and resizing the padded array.
 """
 
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -16,6 +17,7 @@ from ..spec import Spec
 from ..spec.axis import Axis
 from ..spec.windows import windows
 from .casts import cast_fits
+from .compare import judge
 from .deviations import Cause, Wanted
 from .screening import Screening
 
@@ -29,6 +31,7 @@ _PADDINGS = {
 """The message for each bug, by the mode of `np.pad` that simulates it."""
 _SIDES = {(1, 1): "", (1, 0): ", at the start", (0, 1): ", at the end"}
 _OVERRUN = "wrap-around: samples beyond the end of a row were read from the next in memory"
+_TOWARDS_ZERO = "negative coordinates were truncated towards zero, not floored"
 
 
 def _overhang(axis: Axis, n: int) -> tuple[int, int]:
@@ -64,6 +67,29 @@ def _overrun(x: np.ndarray, position: int, before: int, after: int) -> np.ndarra
     flat = x.reshape(-1, *inner)
     index = np.arange(0, len(flat), n)[:, None] + np.arange(-before, n + after)
     return flat[index.clip(0, len(flat) - 1)].reshape(*x.shape[:position], -1, *inner)
+
+
+def misread_start(screening: Screening, spec: Spec, wanted: Wanted) -> Iterator[Cause]:
+    """Yields a cause if the kernel took ``int(x)`` for ``floor(x)``.
+
+    The outputs before the first sample then have the right weights, but read one sample too late.
+    """
+    early = [axis for axis in spec.axes if axis.origin < 0 < axis.step]
+    if spec.gathers or not early or not wanted(_TOWARDS_ZERO) or screening.fit(spec, True):
+        return
+    allowed = screening.allowance(spec, True)
+    # Judge the corner first, which is small, then the strips along the edges, then the rest.
+    for at_start in itertools.product((True, False), repeat=len(early)):
+        box, moved = [slice(0, m) for m in spec.out_shape], {}
+        for axis, late in zip(early, at_start, strict=True):
+            count = min(math.ceil(-axis.origin / axis.step), axis.length)
+            box[axis.axis] = slice(0, count) if late else slice(count, axis.length)
+            moved[axis] = replace(axis, origin=axis.origin + late)
+        other = replace(spec, axes=tuple(moved.get(axis, axis) for axis in spec.axes))
+        filled = all(cut.start < cut.stop for cut in box)
+        if filled and not judge(screening.got, screening.x, other, allowed, [tuple(box)]).ok:
+            return
+    yield Cause.of(_TOWARDS_ZERO)
 
 
 def misread_borders(

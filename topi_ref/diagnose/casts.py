@@ -23,6 +23,7 @@ TRUNCATED = "integers were truncated, not rounded"
 WRAPPED = "integers wrapped around instead of saturating"
 FLOAT32 = "values passed through float32"
 _FLOAT16 = "values passed through float16"
+_FLOAT64 = "values passed through float64"
 _CLIPPED = "floats were clipped"
 _SIGNED = "bytes were read with the wrong sign"
 _CASTS: list[tuple[Cause, Any, bool]] = [
@@ -72,6 +73,10 @@ def miscasts(screening: Screening, spec: Spec, wanted: Wanted) -> Iterator[Cause
             narrow = replace(spec, dtype="float32")
             if compare(screening.got, store_as(screening.x, "float32"), narrow, foreign=True).ok:
                 yield Cause.of(FLOAT32)
+        if spec.dtype in ("int64", "uint64") and wanted(_FLOAT64):
+            rounded = store_as(screening.x.astype("float64"), spec.dtype)
+            if compare(screening.got, rounded, spec, foreign=True).ok:
+                yield Cause.of(_FLOAT64)
     elif spec.out_dtype in INTEGERS and spec.arithmetic == "real":
         for cause, rounding, wraps in _CASTS:
             if wanted(cause.kind) and cast_fits(screening, spec, rounding, wraps):

@@ -18,15 +18,19 @@ import numpy as np
 from ..arrays import to_numpy
 from ..reference.evaluator import checked_input, fill_value, resize
 from ..spec import INTEGERS, Spec
+from ..spec.rule import ROUNDINGS
 from .arrangement import SWAPPED, misplacements
-from .borders import misread_borders
+from .borders import misread_borders, misread_start
 from .casts import FLOAT32, TRUNCATED, miscast_passes, miscasts, misread_values, partial_miscasts
 from .compare import differences
-from .deviations import Cause, Deviation, Wanted, deviations, with_deviations
+from .deviations import TIES, Cause, Deviation, Wanted, deviations, with_deviations
 from .screening import Screening
 
 _ZEROS = Cause.of("the result is all zeros")
 _FILLED = Cause.of("every output was taken to lie outside the input")
+_FIRST = Cause.of("every output read the first sample")
+_ROUNDED = "nearest rounds to the closest sample"
+_OTHER_TIES = "ties between two samples went the other way"
 _SHAPE = "the result has the wrong shape"
 
 Attempt = tuple[list[Cause], Spec]
@@ -42,12 +46,26 @@ def _combinations(spec: Spec, options: list[Deviation], count: int) -> Iterator[
             yield [option.cause for option in chosen], other
 
 
-def _with_casts(
+def _with_faults(
     screening: Screening, attempts: list[Attempt], wanted: Wanted
 ) -> Iterator[list[Cause]]:
-    """Yields the causes of each candidate spec that reproduces the result, given a wrong cast."""
-    for causes, other in attempts:
-        yield from ([*causes, cast] for cast in miscasts(screening, other, wanted))
+    """Yields the causes of each candidate spec that reproduces the result, given one more fault."""
+    for (causes, other), search in itertools.product(attempts, (miscasts, misread_start)):
+        yield from ([*causes, fault] for fault in search(screening, other, wanted))
+
+
+def _without_guess(screening: Screening, attempt: Attempt, spec: Spec) -> list[Cause]:
+    """Returns the attempt's causes. They name a rule for ties only if no other rule fits too."""
+    causes, other = attempt
+    if not any(cause.kind in TIES for cause in causes):
+        return causes
+    rivals = (with_deviations(other, [Deviation("", "", {"rounding": r})]) for r in ROUNDINGS)
+    if sum(bool(rival and screening.fit(rival, False)) for rival in rivals) <= 1:
+        return causes
+    vague = Cause.of(_OTHER_TIES)
+    if spec.axes[0].rule.rounding not in TIES.values():  # The words then say only "rounds".
+        vague = next(cause for cause in causes if cause.kind in TIES)._replace(kind=_ROUNDED)
+    return [vague if cause.kind in TIES else cause for cause in causes]
 
 
 def _near_miss(screening: Screening, spec: Spec) -> Cause:
@@ -55,7 +73,7 @@ def _near_miss(screening: Screening, spec: Spec) -> Cause:
     if not spec.gathers:
         return Cause(FLOAT32, "coordinates or values were rounded to float32")
     if differences(screening.got, resize(screening.x, spec)).any():
-        return Cause.of("ties between two samples went the other way")
+        return Cause.of(_OTHER_TIES)
     return Cause.of("the sign of zero was lost")
 
 
@@ -69,6 +87,10 @@ def _kernel_faults(screening: Screening, spec: Spec, wanted: Wanted) -> Iterator
         partial_miscasts,
     ):
         yield from ([cause] for cause in search(screening, spec, wanted))
+    resized = {axis.axis for axis in spec.axes}
+    first = tuple(slice(1 if p in resized else None) for p in range(len(spec.shape)))
+    if wanted(_FIRST.kind) and resized and np.allclose(screening.got, screening.x[first], 1e-5, 0):
+        yield [_FIRST]
     rounds = spec.out_dtype in INTEGERS and spec.arithmetic == "real" and not spec.gathers
     if rounds and wanted(TRUNCATED):
         paddings = misread_borders(screening, spec, wanted, truncated=True)
@@ -91,7 +113,13 @@ def _explanations(
     screening: Screening, spec: Spec, source: str, wanted: Wanted
 ) -> Iterator[list[Cause]]:
     """Yields lists of causes that reproduce the result, the shortest and most exact first."""
-    options, tried = list(deviations(spec, source, wanted)), {spec}
+    vague = wanted(_ROUNDED) or wanted(_OTHER_TIES)
+    options = list(deviations(spec, source, lambda kind: wanted(kind) or (vague and kind in TIES)))
+    tried = {spec}
+
+    def worded(attempt: Attempt) -> list[Cause]:
+        return _without_guess(screening, attempt, spec) if vague else attempt[0]
+
     previous: list[Attempt] = [([], spec)]
     for count in range(1, 4 if spec.gathers else 3):
         current = []
@@ -102,22 +130,22 @@ def _explanations(
         close = [
             (causes, other) for causes, other in current if _comes_closer(screening, spec, other)
         ]
-        yield from (causes for causes, other in close if screening.fit(other, False))
+        yield from (worded(each) for each in close if screening.fit(each[1], False))
         if (
             count == 1
             and screening.fit(spec, True)
             and wanted((near := _near_miss(screening, spec)).kind)
         ):
             yield [near]
-        yield from _with_casts(screening, previous, wanted)
-        yield from (causes for causes, _ in close)
+        yield from _with_faults(screening, previous, wanted)
+        yield from map(worded, close)
         if count == 1:
             yield from _kernel_faults(screening, spec, wanted)
         # Shifts along a single axis are not combined with other deviations: that would double the
         # search.
         previous, options = current, [o for o in options if o.changes.get("along") is None]
     if not spec.gathers:
-        yield from _with_casts(screening, previous, wanted)
+        yield from _with_faults(screening, previous, wanted)
 
 
 def _wrong_shape(shape: tuple[int, ...], spec: Spec) -> Iterator[Cause]:
@@ -165,7 +193,8 @@ def explain(
         plain = [_FILLED]  # Many shifts would reproduce this too, so do not search.
     else:
         with np.errstate(all="ignore"):  # A wrong result may hold NaNs and infinities.
-            return next(_explanations(screening, spec, source, wanted), [])
+            found = _explanations(screening, spec, source, wanted)
+            return next((causes for causes in found if all(wanted(c.kind) for c in causes)), [])
     return next(([cause] for cause in plain if wanted(cause.kind)), [])
 
 

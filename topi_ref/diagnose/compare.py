@@ -53,6 +53,8 @@ See Note [Snapping] in `resize_tvm.compute.rounding`.
 """
 _SHARE = {"float32": 1e-5, "float64": 1e-12}
 """The tolerance as a share of the data's range, by the type in which sums are taken."""
+SPACINGS = {"float16": 2.0**-10, "bfloat16": 2.0**-7}
+"""The relative spacing of the floats whose own rounding is larger than the tolerance."""
 _DRIFT = 2.0**-23
 """The relative error of a coordinate that is computed in float32."""
 

@@ -13,12 +13,14 @@ from ..spec.rule import HALF, Rule
 
 ROUNDED_ONCE = "the result was rounded once instead of after each 8-bit pass"
 _ROUNDS = {
-    "floor": "floors",
-    "ceil": "rounds up",
     "half_even": "rounds ties to even",
     "half_up": "rounds ties up",
     "half_down": "rounds ties down",
+    "floor": "floors",
+    "ceil": "rounds up",
 }
+TIES = {f"nearest {_ROUNDS[name]}": name for name in ("half_even", "half_up", "half_down")}
+"""The kinds of cause that differ only at ties, and the rounding of each."""
 _FILTERS = {"nearest": "nearest", "triangle": "linear", "cubic": "cubic"}
 _EDGES = {
     "clamp": "the border was repeated where {} excludes samples outside",

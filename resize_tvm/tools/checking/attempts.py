@@ -10,7 +10,7 @@ from topi_ref import Spec, resize
 from topi_ref.diagnose.causes import likely_cause
 from topi_ref.diagnose.compare import Comparison, compare
 
-from . import engines, sampler_engines
+from . import engines
 from .probes import sample
 from .samplers import SamplingCall
 from .sites import ResizeCall, message
@@ -76,7 +76,7 @@ def _attempt_sampling(probe: SamplingCall, engine: str) -> Attempt:
 
     expected = probe.expected()
     try:
-        got = sampler_engines.run(probe, engine).astype(np.float64)
+        got = engines.run(probe, engine, probe.inputs()[0]).astype(np.float64)
     except Exception as error:
         status = CANNOT_IMPORT if engine in (engines.STOCK, engines.OURS) else CANNOT_RUN
         return Attempt(probe, status, message(error), expected=picture(expected))

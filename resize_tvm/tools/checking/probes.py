@@ -14,7 +14,6 @@ If even that is too large, those other axes are not resized at all. For a scale 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from contextlib import suppress
 from fractions import Fraction
 
@@ -32,8 +31,6 @@ _TOO_LARGE = 2**24
 _BYTES_EACH = 32
 """The rough memory for each element: the input, a result and the reference's result."""
 _SHORT = 8
-_LENGTHS = (1, 2, 3, 4, 5, 6, 7, 8, 11, 16, 23, 32, 64, 128, 256, 1024)
-"""The input lengths that are tried when a failing case is minimized."""
 
 
 def _entry(call: ResizeCall, axis: int) -> tuple[str, int | None]:
@@ -131,24 +128,6 @@ def probes(call: ResizeCall) -> list[ResizeCall]:
     # Refuse now: a worker that is killed for lack of memory would be reported as a crash.
     check_memory("Checking", _BYTES_EACH * max(map(_elements, found)))
     return found
-
-
-def smaller(call: ResizeCall, axis: int) -> Iterator[ResizeCall]:
-    """Yields valid calls that are shorter on ``axis``, the smallest first."""
-    (name, _), n, m = _entry(call, axis), call.shape[axis], call.spec.out_shape[axis]
-    sized = "size" in name
-    options: list[tuple[int, float | None]] = [(k, k if sized else 1.0) for k in (1, 2)]
-    for k in _LENGTHS if axis in _resized(call) else ():
-        options += [(k, k + (1 if m > n else -1))] * sized + [(k, None)]
-    seen = set()
-    for k, target in options:
-        try:
-            other = _changed(call, axis, k, target)
-        except ValueError:
-            continue
-        if k <= n and k + other.spec.out_shape[axis] < n + m and other not in seen:
-            seen.add(other)
-            yield other
 
 
 def sample(call: ResizeCall) -> np.ndarray:

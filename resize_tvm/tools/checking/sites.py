@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from topi_ref import Spec, conventions
+from topi_ref.conformance.case import main_line
 from topi_ref.spec.cached import cached_property
 
 from .samplers import SamplingCall
@@ -117,8 +118,7 @@ def run_failed(sites: Sequence[Site], runtime: str, error: Exception) -> list[Si
 
 def message(error: Exception) -> str:
     """Formats an exception as one short line."""
-    lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [""]
-    text = lines[-1] if lines[0].startswith("Traceback") else lines[0]
+    text = main_line(str(error))
     text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : (.*Status Message: )?", "", text)
     text = f"{type(error).__name__}: {text}" if text else type(error).__name__
     return text if len(text) <= _LONGEST_MESSAGE else f"{text[:_LONGEST_MESSAGE]}..."

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..case import Case
-from ..suite import Arguments, Call, Excuse, Image, Suite, image_calls
+from ..suite import Arguments, Call, Image, Quirk, Suite, image_calls
 
 _NEAREST, _LINEAR, _CUBIC, *_OTHERS = (
     {"method": name} for name in ("nearest", "linear", "cubic", "lanczos3", "lanczos5", "area")
@@ -53,7 +53,7 @@ SUITE = Suite(
     lengths=("out_shape",),
     required=("method",),
     excuses=(
-        Excuse(
+        Quirk(
             "JAX multiplies by dense matrices, so one NaN fills its plane",
             lambda case: case.call.data == "nan",
             _all_nan,

@@ -7,6 +7,7 @@ that is not 19.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,8 @@ from ...diagnose.compare import differences, tolerance
 from ...reference.evaluator import resize
 from ...spec.axis import Axis
 from ..case import Case
-from ..excuses import bare_cast, filters_integers, has_filter, is_resize, passed_through
-from ..suite import Arguments, Call, Excuse, Image, Suite, image_calls
+from ..excuses import filters_integers, has_filter, is_resize, truncates
+from ..suite import Arguments, Call, Image, Quirk, Suite, image_calls
 
 _MAP = "coordinate_transformation_mode"
 _NEAREST, _LINEAR, _CUBIC = {"mode": "nearest"}, {"mode": "linear"}, {"mode": "cubic"}
@@ -125,28 +126,34 @@ def _keeps_numbers(case: Case, got: np.ndarray) -> bool:
     return ((got == np.nan_to_num(right, nan=np.nan)) | np.isnan(got)).all()
 
 
+def _aligns_to_a_fraction(case: Case, got: np.ndarray) -> bool:
+    """Whether align_corners took the length n * scale before it was rounded down."""
+    arguments = {**case.arguments, _MAP: "asymmetric"}
+    axes = []
+    for axis in Case("onnx", case.call._replace(arguments=arguments)).spec.axes:
+        n = case.spec.shape[axis.axis]
+        step = (n - 1) / (n / axis.step - 1) if axis.length > 1 else axis.step
+        axes.append(replace(axis, step=step))
+    return is_resize(case, got, axes=tuple(axes))
+
+
+_FRACTIONAL_CORNERS = Quirk(
+    "align_corners takes the unrounded length n * scale, as in ONNX 1.19's own tests",
+    lambda case: case.arguments.get(_MAP) == "align_corners" and "scales" in case.arguments,
+    _aligns_to_a_fraction,
+)
 _EXCUSES = (
-    Excuse(
+    Quirk(
         "integers are truncated, as in onnxruntime's linear",
         lambda case: filters_integers(case) and has_filter(case, "triangle") and not _smooths(case),
-        bare_cast,
+        truncates,
     ),
-    Excuse(
+    Quirk(
         "bytes are rounded after each pass, as in onnxruntime's antialias",
         lambda case: case.call.dtype == "uint8" and _smooths(case),
         lambda case, got: is_resize(case, got, arithmetic="fixed22", axes=case.spec.axes[::-1]),
     ),
-    Excuse(
-        "an axis that keeps its length is copied, as in onnxruntime's antialias",
-        lambda case: _smooths(case) and _moving_axes(case) != case.spec.axes,
-        lambda case, got: is_resize(case, got, axes=_moving_axes(case)),
-    ),
-    Excuse(
-        "onnxruntime fails on integers with a plain cubic",
-        lambda case: filters_integers(case) and has_filter(case, "cubic") and not _smooths(case),
-        error="Tensor type mismatch",
-    ),
-    Excuse(
+    Quirk(
         "the length comes from a float64 product, as in onnx.reference",
         lambda case: (
             len(case.arguments.get("scales", ())) == len(case.call.shape)
@@ -155,22 +162,20 @@ _EXCUSES = (
         _is_cut_short,
         shape=True,
     ),
-    Excuse(
-        "64-bit integers pass through float64, as in onnx.reference",
-        lambda case: case.call.dtype in ("int64", "uint64"),
-        passed_through("float64"),
+    _FRACTIONAL_CORNERS,
+)
+_BUGS = (
+    Quirk(
+        "an axis that keeps its length was copied, whatever its scale",
+        lambda case: _moving_axes(case) != case.spec.axes,
+        lambda case, got: is_resize(case, got, axes=_moving_axes(case)),
     ),
-    Excuse(
-        "nearest spreads NaN and clips infinity, as in onnx.reference",
-        lambda case: case.call.data == "specials",
+    Quirk(
+        "nearest multiplied its samples, which spreads NaN and clips infinity",
+        lambda case: case.call.data == "specials" and case.spec.gathers,
         _keeps_numbers,
     ),
-    Excuse(
-        "onnx.reference lacks bool, tf_half_pixel_for_nn and most of opsets 7 to 10",
-        lambda case: case.call.dtype == "bool" or case.arguments.get("opset", 19) <= 11,
-        error="not inexact|Invalid coordinate_transformation_mode|scale_factors is None"
-        "|Issues with types|Not implemented for mode",
-    ),
+    _FRACTIONAL_CORNERS,  # It fails only with ``strict``.
 )
 
 SUITE = Suite(
@@ -179,4 +184,5 @@ SUITE = Suite(
     lengths=("sizes",),
     required=("mode",),
     excuses=_EXCUSES,
+    bugs=_BUGS,
 )

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ...conventions.opencv_rules import RULES
 from ..excuses import filters_integers, is_resize, within_one
-from ..suite import Arguments, Call, Excuse, Image, Suite, image_calls
+from ..suite import Arguments, Call, Image, Quirk, Suite, image_calls
 
 _NAMES = list(RULES)
 _NEAREST, _LINEAR, _CUBIC, _AREA, _LANCZOS, _LINEAR_EXACT, _NEAREST_EXACT = (
@@ -58,7 +58,7 @@ SUITE = Suite(
     lengths=("dsize",),
     required=("dsize", "interpolation"),
     excuses=(
-        Excuse(
+        Quirk(
             "OpenCV's cubic, Lanczos and shrinking area leave bytes within 1",
             lambda case: (
                 filters_integers(case)
@@ -67,7 +67,7 @@ SUITE = Suite(
             ),
             within_one,
         ),
-        Excuse(
+        Quirk(
             "OpenCV's weights are float32",
             lambda case: (
                 case.call.dtype in ("float64", "uint16", "int16") and not case.spec.gathers

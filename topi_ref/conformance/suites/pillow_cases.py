@@ -13,7 +13,7 @@ from ...diagnose.compare import differences
 from ...reference.evaluator import resize
 from ..case import Case
 from ..excuses import filters_integers
-from ..suite import Arguments, Call, Excuse, Image, Suite, image_calls
+from ..suite import Arguments, Call, Image, Quirk, Suite, image_calls
 
 _NAMES = list(FILTERS)
 _NEAREST, _LINEAR, _CUBIC, _BOX, *_OTHERS = (
@@ -83,12 +83,12 @@ SUITE = Suite(
     lengths=("size",),
     required=("resample", "mode"),
     excuses=(
-        Excuse(
+        Quirk(
             "Pillow rounds mode I after each pass",
             lambda case: filters_integers(case) and case.spec.arithmetic == "real",
             _by_passes,
         ),
-        Excuse(
+        Quirk(
             "in mode I;16, the noise of float64 decides Pillow's ties",
             lambda case: case.spec.arithmetic == "rounded16",
             _few_ties,

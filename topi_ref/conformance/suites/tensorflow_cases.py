@@ -8,7 +8,7 @@ from itertools import product
 from ...conventions.tensorflow_rules import FILTERS
 from ...spec import Spec
 from ..excuses import is_resize
-from ..suite import ENLARGE, SHRINK, Arguments, Call, Excuse, Image, Suite, image_calls
+from ..suite import ENLARGE, SHRINK, Arguments, Call, Image, Quirk, Suite, image_calls
 
 NEAREST, LINEAR, CUBIC = ({"method": name} for name in ("nearest", "bilinear", "bicubic"))
 _OTHERS = [{"method": name} for name in list(FILTERS)[3:]]
@@ -70,7 +70,7 @@ SUITE = Suite(
     lengths=("size",),
     required=("method",),
     excuses=(
-        Excuse(
+        Quirk(
             "TensorFlow sums in float32, whatever the input",
             lambda case: case.call.dtype in ("int32", "float64") and not case.spec.gathers,
             is_resize,

@@ -10,12 +10,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...diagnose.casts import WRAPPED
 from ...reference.evaluator import resize
 from ...reference.filters import cubic
 from ...spec.windows import coordinates
 from ..case import Case
-from ..excuses import bare_cast, filters_integers, is_resize, passed_through
-from ..suite import Arguments, Call, Excuse, Image, Suite, image_calls
+from ..excuses import filters_integers, is_resize, truncates, wraps
+from ..suite import Arguments, Call, Image, Quirk, Suite, image_calls
 
 _MAP = "coordinate_transformation_mode"
 _NEAREST, _LINEAR, _CUBIC = ({"method": name} for name in ("nearest_neighbor", "linear", "cubic"))
@@ -126,38 +127,24 @@ def _weighs_depth_by_column(case: Case, got: np.ndarray) -> bool:
 
 
 _EXCUSES = (
-    Excuse("integers are truncated and wrap around, as in TOPI", filters_integers, bare_cast),
-    Excuse(
-        "values pass through float32, as in TOPI",
-        lambda case: case.call.dtype in ("float64", "int32", "uint32", "int64", "uint64"),
-        passed_through("float32"),
+    Quirk("integers are truncated, as in TOPI", filters_integers, truncates),
+    Quirk(
+        "sums are taken in float32, as in TOPI",
+        lambda case: case.call.dtype in ("float64", "int32") and not case.spec.gathers,
+        is_resize,
     ),
-    Excuse(
-        "a 3-D crop reads its roi width first and never fills the depth, as in TOPI",
+)
+_BUGS = (
+    Quirk(WRAPPED, filters_integers, wraps),
+    Quirk(
+        "a 3-D crop read its roi width first, and never filled the depth",
         lambda case: _is_volume(case) and case.arguments.get(_MAP) == "tf_crop_and_resize",
         _swaps_the_region,
     ),
-    Excuse(
-        "a 3-D cubic with bicubic_exclude weighs the depth by the column, as in TOPI",
+    Quirk(
+        "a 3-D cubic with bicubic_exclude weighed the depth by the column",
         lambda case: _is_volume(case) and "bicubic_exclude" in case.arguments,
         _weighs_depth_by_column,
-    ),
-    Excuse(
-        "TOPI divides by zero when it aligns the corners of one sample",
-        lambda case: case.arguments.get(_MAP) == "align_corners" and 1 in case.arguments["size"],
-        error="Divide by zero",
-    ),
-    Excuse(
-        "TOPI fails on packed 1-D layouts",
-        lambda case: (
-            case.arguments.get("layout", "").startswith("NCW") and len(case.call.shape) > 3
-        ),
-        error="ncw_pack_layout",
-    ),
-    Excuse(
-        "TOPI lacks scales and antialias, which are this project's",
-        lambda case: case.arguments.keys() & {"scales", "antialias"},
-        error="unexpected keyword argument '(scales|antialias)'",
     ),
 )
 
@@ -167,5 +154,6 @@ SUITE = Suite(
     lengths=("size",),
     required=("roi", "size", "method"),
     excuses=_EXCUSES,
+    bugs=_BUGS,
     takes=_takes,
 )

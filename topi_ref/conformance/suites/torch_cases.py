@@ -10,7 +10,7 @@ import numpy as np
 from ...diagnose.compare import differences, tolerance
 from ...reference.evaluator import resize
 from ..case import Case
-from ..suite import Arguments, Call, Excuse, Image, Suite, image_calls
+from ..suite import Arguments, Call, Image, Quirk, Suite, image_calls
 
 _NEAREST, _EXACT, _AREA = {"mode": "nearest"}, {"mode": "nearest-exact"}, {"mode": "area"}
 _LINEAR, _CUBIC = {"mode": "bilinear"}, {"mode": "bicubic"}
@@ -84,8 +84,6 @@ SUITE = Suite(
     mode=lambda arguments: arguments.get("mode", "nearest"),
     lengths=("size",),
     required=("mode",),
-    excuses=(
-        Excuse("to a width of 1, torch repeats the first row", _is_one_column, _repeats_first_row),
-    ),
+    bugs=(Quirk("at width 1, the first row was repeated", _is_one_column, _repeats_first_row),),
     exact=lambda spec: spec.gathers or spec.dtype == "float64",
 )

@@ -1,1 +1,0 @@
-"""The conformance suite, run on the engines that are installed."""

@@ -1,0 +1,32 @@
+"""The engines that ``resize-tvm conform`` scores: the stock ones of `topi_ref`, and ours."""
+
+from __future__ import annotations
+
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from topi_ref import conventions, engines
+from topi_ref.engines import Engine, called, from_onnx, from_topi, from_torch
+from topi_ref.engines.steps import Imported
+
+
+def _build(x: np.ndarray, convention: str, **arguments: Any) -> np.ndarray:
+    spec = getattr(conventions, convention)(x.shape, x.dtype, **arguments)
+    return import_module("resize_tvm").build(spec)(x)
+
+
+_OURS = "resize_tvm"
+ENGINES = (
+    *engines.ENGINES,
+    Engine("our-topi", "topi", (_OURS,), partial(from_topi, "resize_tvm.topi")),
+    Engine("our-onnx", "onnx", (_OURS, "onnx"), partial(from_onnx, _OURS)),
+    Engine("our-torch", "torch", (_OURS, "torch"), partial(from_torch, _OURS)),
+    Engine("our-interpolate", "torch", (_OURS,), partial(called, Imported(_OURS, "interpolate"))),
+    *(
+        Engine("our-build", name, (_OURS,), partial(called, _build, convention=name))
+        for name in conventions.__all__
+    ),
+)
