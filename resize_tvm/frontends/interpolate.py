@@ -4,19 +4,27 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from ..runtime import interpolate as runtime
+from ..runtime.torch_checks import unsupported_torch
 
 
 def _torch_library() -> Any:
-    from . import torch_library
-
+    try:
+        from . import torch_library
+    except (AttributeError, ImportError) as error:
+        raise unsupported_torch(error) from error
     return torch_library
 
 
 # Register the operator as early as possible, since a saved program that uses it needs it to load.
-_library = _torch_library() if sys.modules.get("torch") else None
+# A torch that we do not support is an error only for a caller who passes one of its tensors.
+_library = None
+if sys.modules.get("torch"):
+    with suppress(ImportError):
+        _library = _torch_library()
 
 
 def interpolate(
@@ -38,8 +46,8 @@ def interpolate(
     if hasattr(input, "__torch_function__"):
         library = _torch_library() if _library is None else _library
         arguments = input, size, scale_factor, mode, corners, recompute, antialias
-        if not isinstance(input, library.Tensor):  # A torch.fx proxy records the call.
-            return library.handle_torch_function(interpolate, (input,), *arguments)
+        if not isinstance(input, library.Tensor):  # a torch.fx proxy
+            return library.record(*arguments)
         if library.is_watched(input) or (input.requires_grad and library.is_grad_enabled()):
             return library.call_operator(*arguments)
     return runtime.interpolate(input, size, scale_factor, mode, corners, recompute, antialias)

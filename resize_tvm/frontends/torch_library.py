@@ -21,12 +21,22 @@ from functools import cache, partial
 from typing import Any
 
 import torch
-from torch import _C, Tensor, is_grad_enabled
+from torch import Tensor, is_autocast_enabled, is_grad_enabled
+
+# torch has no public name for any of these. One that lacks them fails here, before it is changed.
+from torch._C import (
+    _after_autograd_keyset,
+    _are_functorch_transforms_active,
+    _AutoDispatchBelowAutograd,
+    _has_storage,
+    _is_fwd_grad_enabled,
+    _len_torch_dispatch_stack,
+)
 from torch._functorch.utils import enable_single_level_autograd_function
-from torch.autograd import forward_ad
+from torch.autograd.forward_ad import _set_fwd_grad_enabled, unpack_dual
 from torch.autograd.function import _SingleLevelFunction
 from torch.compiler import is_dynamo_compiling
-from torch.overrides import handle_torch_function
+from torch.overrides import has_torch_function_unary
 
 from topi_ref import conventions
 from topi_ref.conventions import torch_rules
@@ -34,22 +44,24 @@ from topi_ref.conventions.arguments import as_length
 
 from ..runtime import interpolate as runtime
 from ..runtime.formats import FIRST, LAST, gives_channels_last, is_channels_last
-from ..runtime.torch_checks import refuse_jit_trace
+from ..runtime.torch_checks import is_jit_tracing, refuse_jit_trace
 from .torch_calls import aten_name
+from .torch_recording import is_recording, record, torch_has_kernel
 
-__all__ = ["Tensor", "call_operator", "handle_torch_function", "is_grad_enabled", "is_watched"]
+__all__ = ["Tensor", "call_operator", "is_grad_enabled", "is_watched", "record"]
 
 _OPTIONS = (
     "SymInt[]? output_size, float[]? scale_factors, str mode, bool? align_corners, "
     "bool antialias, bool? channels_last"
 )
+# Nearest's picks and the result's format depend on the strides, so compilers must keep them.
+_TAGS = torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag
 _library = torch.library.Library("resize_tvm", "DEF")
 for _schema in (
     f"interpolate(Tensor input, {_OPTIONS}) -> Tensor",
     f"interpolate_backward(Tensor grad_output, SymInt[] input_size, {_OPTIONS}) -> Tensor",
 ):
-    # Nearest's picks and the result's format depend on the strides, so compilers must keep them.
-    _library.define(_schema, tags=(torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag))
+    _library.define(_schema, tags=_TAGS)
 FORWARD = torch.ops.resize_tvm.interpolate.default
 BACKWARD = torch.ops.resize_tvm.interpolate_backward.default
 
@@ -63,18 +75,19 @@ def is_watched(x: Any) -> bool:
         is_dynamo_compiling()  # Test this first: dynamo cannot trace the other tests.
         or (type(x) is not Tensor and x.__torch_dispatch__ is not Tensor.__torch_dispatch__)
         or x.is_meta
-        or _C._is_torch_function_mode_enabled()
-        or _C._len_torch_dispatch_stack() > 0
-        or _C._are_functorch_transforms_active()
-        or _C._is_any_autocast_enabled()
-        or forward_ad._current_level >= 0
+        or is_jit_tracing()
+        or has_torch_function_unary(None)  # None overrides nothing, so this asks for a mode.
+        or _len_torch_dispatch_stack() > 0
+        or _are_functorch_transforms_active()
+        or is_autocast_enabled("cuda" if x.is_cuda else "cpu")
+        or unpack_dual(x).tangent is not None
     )
 
 
 def _call(operator: Any, x: Any, *arguments: Any) -> Any:
     """Return ``operator(x, *arguments)``. Plain eager calls bypass the dispatcher, for speed."""
     # Autograd may pass a gradient that has no storage: a batched one, or a lazy zero.
-    if is_watched(x) or type(x) is not Tensor or not _C._has_storage(x) or x._is_zerotensor():
+    if is_watched(x) or type(x) is not Tensor or not _has_storage(x) or x._is_zerotensor():
         return operator(x, *arguments)
     kernel = _forward if operator is FORWARD else _backward
     if x.requires_grad and is_grad_enabled():
@@ -86,9 +99,11 @@ def call_operator(
     x: Any, size: Any, scale_factor: Any, mode: str, corners: Any, recompute: Any, antialias: Any
 ) -> Any:
     """Convert the arguments of `interpolate`, and call the operator. Lengths may be symbolic."""
+    if is_recording() and torch_has_kernel(x, mode, antialias):
+        return record(x, size, scale_factor, mode, corners, recompute, antialias)
     lengths, sizes, scales = x.shape[2:], None, None
     if not is_dynamo_compiling():
-        refuse_jit_trace()
+        refuse_jit_trace("a resize for which torch has no kernel", "convert the tensor to float32")
         # The dispatcher would refuse, or convert, an argument of the wrong type in its own way.
         torch_rules.rule(mode, corners, antialias)
         if _are_known(*lengths, *_listed(size), *_listed(scale_factor)):
@@ -202,7 +217,7 @@ class Interpolate(_SingleLevelFunction):
 
     @staticmethod
     def jvp(ctx: Any, tangent: Any, _: None) -> Any:
-        with forward_ad._set_fwd_grad_enabled(True):
+        with _set_fwd_grad_enabled(True):
             return ctx.operator(tangent, *ctx.arguments)
 
     @staticmethod
@@ -214,16 +229,16 @@ class Interpolate(_SingleLevelFunction):
 
 def _differentiate(operator: Any, keys: Any, x: Any, *arguments: Any) -> Any:
     """The kernel for the Autograd key. `torch.library.register_autograd` would drop tangents."""
-    reverse_mode, forward_mode = is_grad_enabled(), _C._is_fwd_grad_enabled()
+    reverse_mode, forward_mode = is_grad_enabled(), _is_fwd_grad_enabled()
 
     def below_autograd(*given: Any) -> Any:
         # `apply` turns both modes off, but an outer transform of torch.func may still need them.
         with (
             torch.set_grad_enabled(reverse_mode),
-            forward_ad._set_fwd_grad_enabled(forward_mode),
-            _C._AutoDispatchBelowAutograd(),
+            _set_fwd_grad_enabled(forward_mode),
+            _AutoDispatchBelowAutograd(),
         ):
-            return operator.redispatch(keys & _C._after_autograd_keyset, *given)
+            return operator.redispatch(keys & _after_autograd_keyset, *given)
 
     with enable_single_level_autograd_function():
         return Interpolate.apply(x, (operator, below_autograd, arguments))
@@ -236,17 +251,19 @@ def _batched(operator: Any, _: Any, axes: Sequence[Any], x: Any, *arguments: Any
 
 
 @cache
-def _torch_widens(key: str, mode: str, count: int, antialias: bool) -> bool:
-    name = aten_name(mode, count, antialias)
-    return bool(name) and _C._dispatch_has_kernel_for_dispatch_key(f"aten::{name}", key)
+def _torch_widens(device: str, mode: str, count: int, antialias: bool) -> bool:
+    if not (name := aten_name(mode, count, antialias)):
+        return False
+    key = getattr(torch.DispatchKey, f"Autocast{device.upper()}")
+    return getattr(torch.ops.aten, name).default.has_kernel_for_dispatch_key(key)
 
 
-def _autocast(key: str, x: Any, size: Any, scales: Any, mode: str, *options: Any) -> Any:
+def _autocast(device: str, x: Any, size: Any, scales: Any, mode: str, *options: Any) -> Any:
     """Cast 16-bit floats to float32 wherever autocast does so for torch's own operator."""
     short = x.dtype in (torch.float16, torch.bfloat16)
-    if short and _torch_widens(key, mode, x.dim() - 2, options[1]):
+    if short and _torch_widens(device, mode, x.dim() - 2, options[1]):
         x = x.float()
-    with _C._ExcludeDispatchKeyGuard(_C.DispatchKeySet(getattr(_C.DispatchKey, key))):
+    with torch.autocast(device, enabled=False):
         return FORWARD(x, size, scales, mode, *options)
 
 
@@ -258,5 +275,5 @@ for _operator, _kernel, _fake in (
     _library.impl(_operator, partial(_differentiate, _operator), "Autograd", with_keyset=True)
     torch.library.register_fake(_operator, _fake, lib=_library)
     torch.library.register_vmap(_operator, partial(_batched, _operator), lib=_library)
-for _key in ("AutocastCPU", "AutocastCUDA"):
-    _library.impl(FORWARD, partial(_autocast, _key), _key)
+for _device in ("cpu", "cuda"):
+    _library.impl(FORWARD, partial(_autocast, _device), f"Autocast{_device.upper()}")

@@ -52,4 +52,4 @@ def _overlooks_lone_batch() -> bool:
     torch = sys.modules["torch"]
     with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():  # hidden from tracers
         image = torch.zeros(2, 2, 3, dtype=torch.uint8, device="cpu").permute(2, 0, 1)[None]
-        return torch.nn.functional.interpolate(image, 3, mode="bilinear").stride(1) == 1
+        return torch.ops.aten.upsample_bilinear2d(image, [3, 3], False).stride(1) == 1

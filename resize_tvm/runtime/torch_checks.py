@@ -12,31 +12,61 @@ from typing import Any
 PER_TENSOR = "torch resizes only tensors that are quantized per tensor"
 
 
+def unsupported_torch(cause: Exception) -> ImportError:
+    """Return the error for a torch that lacks a name that we use. Several of those are private."""
+    version = getattr(sys.modules.get("torch"), "__version__", "")
+    return ImportError(
+        f"resize-tvm does not support torch {version} ({cause}): install torch 2.13 or 2.14, "
+        "or pass NumPy arrays"
+    )
+
+
+def is_jit_tracing() -> bool:
+    """Whether ``torch.jit.trace`` is running. torch 2.16 no longer has it."""
+    return getattr(sys.modules["torch"].jit, "is_tracing", bool)()
+
+
+def is_fx_tracing() -> bool:
+    """Whether ``make_fx`` is running, as it does within ``torch.export``."""
+    tracer = sys.modules.get("torch.fx.experimental.proxy_tensor")  # It is slow to import.
+    return tracer is not None and tracer.get_proxy_mode() is not None
+
+
 def refuse_jit_trace(name: str = "a kernel", advice: str = "use torch.export") -> None:
     """Raise under ``torch.jit.trace``, which would also freeze the sizes of our torch operator."""
-    if getattr(sys.modules["torch"]._C, "_is_tracing", bool)():
+    if is_jit_tracing():
         raise ValueError(f"torch.jit.trace cannot record {name}: {advice}")
 
 
 def refuse_transforms(x: Any, name: str, advice: str) -> None:
     """Raise if torch is tracing or transforming the code that calls ``name`` on ``x``."""
     torch = sys.modules["torch"]
-    state, forward_ad = torch._C, torch.autograd.forward_ad
     refuse_jit_trace(name, advice)
-    if state._len_torch_dispatch_stack() or state._is_torch_function_mode_enabled():
-        from torch.fx.experimental.proxy_tensor import get_proxy_mode
-
-        if get_proxy_mode() is not None:
-            raise ValueError(f"torch's tracers cannot record {name}: {advice}")
-        if state._get_dispatch_mode(state._TorchDispatchModeKey.FAKE) is not None:
-            raise ValueError(f"{name} cannot run under FakeTensorMode: {advice}")
-    # A wrapped tensor has no memory. Most transforms also wrap new tensors, such as the result.
-    if state._are_functorch_transforms_active() and any(
-        map(state._functorch.is_functorch_wrapped_tensor, (x, torch.empty(0)))
-    ):
-        raise ValueError(f"{name} cannot run under torch.func: {advice}")
-    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(x).tangent is not None:
+    try:
+        # None overrides no function itself, so only a mode makes the second test true.
+        if torch._C._len_torch_dispatch_stack() or torch.overrides.has_torch_function_unary(None):
+            if is_fx_tracing():
+                raise ValueError(f"torch's tracers cannot record {name}: {advice}")
+            if torch.empty(0, device="cpu").untyped_storage().device.type == "meta":
+                raise ValueError(f"{name} cannot run under FakeTensorMode: {advice}")
+        # A wrapped tensor has no memory. Most transforms also wrap new tensors, such as the result.
+        if torch._C._are_functorch_transforms_active() and any(
+            torch.func.debug_unwrap(tensor) is not tensor for tensor in (x, torch.empty(0))
+        ):
+            raise ValueError(f"{name} cannot run under torch.func: {advice}")
+    except AttributeError as error:
+        raise unsupported_torch(error) from error
+    if x.is_floating_point() and torch.autograd.forward_ad.unpack_dual(x).tangent is not None:
         raise ValueError(f"the tensor has a tangent, which {name} would drop: {advice}")
+
+
+def check_storage(x: Any) -> None:
+    """Raise if the storage of ``x`` was freed or shrunk, as sharding and offloading do."""
+    last = x.storage_offset()
+    for length, stride in zip(x.shape, x.stride(), strict=True):
+        last += (length - 1) * stride
+    if (last + 1) * x.element_size() > x.untyped_storage().nbytes() and x.numel():
+        raise ValueError("the tensor has no memory of its own: its storage was freed or shrunk")
 
 
 def note_write(out: Any) -> None:

@@ -10,6 +10,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import tvm
+from torch._dynamo.backends.common import aot_autograd
 from torch._subclasses import FakeTensorMode
 from torch.autograd import forward_ad
 from torch.export import Dim
@@ -118,6 +119,7 @@ def test_make_fx_records_the_call(options):
     ours(noise())  # A cached call must not hide the next call from the tracer.
     graph = make_fx(lambda x: ours(x), **options)(noise())
     assert_close(graph(noise(seed=1)), theirs(noise(seed=1)))
+    assert "resize_tvm" not in graph.code
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", exhaustive("inductor")])
@@ -151,11 +153,65 @@ def test_an_export_of_dynamic_shape_is_saved_and_imported(arguments, strict):
     model, saved = Model(lambda x: interpolate(x, **arguments)), io.BytesIO()
     dynamic = ({0: Dim.DYNAMIC, 2: Dim.DYNAMIC, 3: Dim.DYNAMIC},)
     program = torch.export.export(model, (noise(),), dynamic_shapes=dynamic, strict=strict)
-    assert "resize_tvm.interpolate" in str(program.graph)
+    assert "resize_tvm" not in str(program.graph)
     torch.export.save(program, saved)
     program, x = torch.export.load(saved), noise(3, 3, 7, 11)
     assert_close(program.module()(x), want := F.interpolate(x, **arguments))
     assert_close(run(resize_tvm.from_exported_program(program), x)[0].numpy(), want.numpy())
+
+
+def test_a_program_that_holds_our_operator_loads_and_is_imported():
+    # An earlier release recorded this call for every resize.
+    operator, saved = torch.ops.resize_tvm.interpolate, io.BytesIO()
+    model = Model(lambda x: operator(x, [8, 9], None, "bilinear", None, False, None))
+    torch.export.save(torch.export.export(model, (x := noise(),)), saved)
+    program = torch.export.load(saved)
+    assert_close(program.module()(x), theirs(x))
+    assert_close(run(resize_tvm.from_exported_program(program), x)[0].numpy(), theirs(x).numpy())
+
+
+@pytest.mark.parametrize("strict", [False, exhaustive(True)])
+def test_an_export_keeps_our_operator_where_torch_has_no_kernel(strict):
+    model, mask = Model(lambda x: interpolate(x, 7)), (noise() * 9).long()
+    program = torch.export.export(model, (mask,), strict=strict)
+    assert torch.equal(program.module()(mask), F.interpolate(mask.float(), 7).long())
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("dynamo", [False, exhaustive(True)])
+def test_an_onnx_export_runs_at_other_sizes(dynamo, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    model = Model(lambda x: interpolate(interpolate(x, None, 2), x.shape[2:], mode="bicubic"))
+    options = {"input_names": ["x"], "dynamic_axes": {"x": {2: "h", 3: "w"}}, "dynamo": dynamo}
+    torch.onnx.export(model.eval(), (noise(),), path := tmp_path / "model.onnx", **options)
+    (y,) = onnxruntime.InferenceSession(path).run(None, {"x": (x := noise(2, 3, 9, 7)).numpy()})
+    assert_close(y, model(x).numpy())
+
+
+@pytest.mark.parametrize("patched", [False, True])
+def test_compiling_keeps_our_operator_and_exporting_does_not(patched, monkeypatch):
+    model, graphs, want = Model(ours), [], theirs(x := noise())
+    if patched:  # This is how to reach into a model that cannot be edited.
+        monkeypatch.setattr(F, "interpolate", interpolate)
+        model = Model(torch.nn.Upsample((8, 9), mode="bilinear"))
+    backend = aot_autograd(fw_compiler=lambda graph, _: graphs.append(graph) or graph)
+    assert_close(torch.compile(model, backend=backend, fullgraph=True)(x), want)
+    assert "resize_tvm.interpolate" in graphs[0].code
+    assert "resize_tvm" not in str(torch.export.export(model, (x,)).graph)
+
+
+@pytest.mark.exhaustive
+def test_an_unsupported_torch_is_named_and_does_not_disturb_numpy():
+    script = """
+import numpy, pytest, torch
+del torch._C._are_functorch_transforms_active
+from resize_tvm import Preprocess, interpolate
+assert interpolate(numpy.ones((1, 1, 4), "float32"), 8).shape == (1, 1, 8)
+for call in (lambda x: interpolate(x, 8), Preprocess(8)):
+    with pytest.raises(ImportError, match=f"does not support torch {torch.__version__[:4]}"):
+        call(torch.ones(1, 1, 4, dtype=torch.uint8))
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def run(module, x):
@@ -166,6 +222,7 @@ def run(module, x):
 def test_a_symbolic_trace_is_imported():
     graph, x = torch.fx.symbolic_trace(Model(ours)), noise()
     assert_close(graph(x), theirs(x))
+    assert "resize_tvm" not in graph.code
     module = resize_tvm.from_fx(graph, [(x.shape, "float32")])
     assert_close(run(module, x).numpy(), theirs(x).numpy())
 

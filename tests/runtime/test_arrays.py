@@ -148,7 +148,7 @@ def test_a_jit_trace_is_refused_since_it_would_record_only_the_allocation(kernel
     if not jit_traces():
         pytest.skip("this torch has no torch.jit.trace")
     kernel(tensor := torch.from_numpy(x))
-    for resize in (kernel, lambda t: resize_tvm.interpolate(t.requires_grad_(), 4)):
+    for resize in (kernel, lambda t: resize_tvm.interpolate(t.long(), 4)):
         with pytest.raises(ValueError, match=r"torch\.jit\.trace"):
             torch.jit.trace(lambda t, resize=resize: resize(t), tensor)
 
