@@ -17,7 +17,7 @@ from .._tvm.functions import buffer, size_vars
 from .._tvm.requirements import assertion
 from ..compute.passes import PASS_AXIS
 from ..compute.planned import Variables
-from ..compute.preprocessing import BYTE, RECIPE, finish, normalized
+from ..compute.preprocessing import RECIPE, finish, normalized
 from ..compute.taps import TABLE
 from ..kernels.cpu.margins import Margins, Words
 from ..kernels.gpu.margins import margins_launch
@@ -25,7 +25,7 @@ from ..plan.linking import link_dynamic
 from ..plan.placement import Placement
 from ..plan.plan import Epilogue, Operand, Plan, dense_strides
 from ..plan.program import Array, Call, Knobs, Program, arrays_of
-from ..plan.recipe import Recipe
+from ..plan.recipe import Packing, Recipe
 from ..schedules.llvm import schedule_loops
 from .device_tables import Constants, on_device
 from .elementwise import blocks_of
@@ -33,29 +33,17 @@ from .lower import backend
 from .portable import portable_program
 
 
-class Packing(NamedTuple):
-    """How an image stores its channels.
-
-    A pixel takes ``pixel`` bytes, of which the first ``channels`` are used: RGBX has 3 of 4. They
-    may be ``reversed``, as in a BGR view. ``pixel`` is 0 if each channel is a plane of its own.
-    """
-
-    channels: int
-    pixel: int
-    reversed: bool = False
-
-
 @dataclass(frozen=True)
 class Normalize:
     """The epilogue's function, whose operands are the mean and the std if the recipe has them.
 
-    If ``scales`` is false, it leaves the bytes unchanged.
+    ``factors`` are `Recipe.factors`.
     """
 
-    scales: bool
+    factors: tuple[float, ...] | None
 
     def __call__(self, byte: Expr, *operands: Expr) -> Expr:
-        return normalized(byte, *operands) if self.scales else byte
+        return byte if self.factors is None else normalized(self.factors, byte, *operands)
 
 
 def preprocess_program(
@@ -87,7 +75,7 @@ def preprocess_program(
         Operand(Array((channels,), "float32", values[order].copy()), (0, 0, 1))
         for values in _mean_and_std(recipe, channels)
     )
-    function, kept = Normalize(recipe.dtype != "uint8"), channels if pixel > channels else None
+    function, kept = Normalize(recipe.factors), channels if pixel > channels else None
     epilogue = Epilogue(function, recipe.dtype, operands, kept, origin)
     plan = plan._replace(
         strides=(row, pixel, 1) if pixel else (row, 1, plane),
@@ -117,8 +105,8 @@ def _mean_and_std(recipe: Recipe, channels: int) -> list[np.ndarray]:
 def _margin_pixel(recipe: Recipe, channels: int) -> np.ndarray:
     """One pixel of the padding, after `Normalize`."""
     pixel: np.ndarray = np.full(channels, recipe.pad or 0, np.uint8)
-    if recipe.dtype != "uint8":
-        pixel = pixel * BYTE
+    for factor in recipe.factors or ():
+        pixel = pixel * np.float32(factor)
     if operands := _mean_and_std(recipe, channels):
         pixel = (pixel - operands[0]) / operands[1]
     return pixel.astype(numpy_dtype(recipe.dtype))

@@ -17,18 +17,18 @@ from .planned import Variables, compute_resize
 
 RECIPE = "resize_tvm.recipe"
 """An attribute of the block that writes a preprocessed image: its `Recipe`, as JSON."""
-BYTE = np.float32(1 / 255)
-"""Bytes are multiplied by this, as torchvision's ``ToDtype`` does."""
 
 
-def normalized(byte: Expr, mean: Expr = None, std: Expr = None) -> Expr:
-    """Scales ``byte`` to [0, 1] and normalizes it, with torchvision's float32 roundings."""
-    value = byte.astype("float32") * tirx.const(float(BYTE), "float32")
+def normalized(factors: Sequence[float], byte: Expr, mean: Expr = None, std: Expr = None) -> Expr:
+    """Scales ``byte`` by `Recipe.factors` and normalizes it, with float32 roundings."""
+    value = byte.astype("float32")
+    for factor in factors:
+        value = value * tirx.const(float(np.float32(factor)), "float32")
     if mean is None:
         return value
-    # The minimum changes no value. It stops compilers from fusing the product and the difference
-    # into an FMA.
-    return (tirx.min(value, tirx.const(1, "float32")) - mean) / std
+    if factors:  # This changes no value. It stops compilers from fusing a product and a difference.
+        value = tirx.min(value, tirx.const(1, "float32"))
+    return (value - mean) / std
 
 
 def compute_preprocess(image: te.Tensor, recipe: Recipe, batched: bool) -> te.Tensor:
@@ -88,10 +88,10 @@ def finish(
             inside = tirx.all(near[0] == inner[0], near[1] == inner[1])
             fill = constant(recipe.pad or (0,), "uint8")
             byte = tirx.Select(inside, read(*near, c if channels > 1 else 0), fill)
-        if recipe.dtype == "uint8":
+        if recipe.factors is None:
             return byte
         operands = (constant(each, "float32") for each in (recipe.mean, recipe.std) if each)
-        return normalized(byte, *operands).astype(recipe.dtype)
+        return normalized(recipe.factors, byte, *operands).astype(recipe.dtype)
 
     lengths = [place.length for place in places]
     shape = [1] * batched + ([made, *lengths] if planar else [*lengths, made])

@@ -34,11 +34,20 @@ class Placement(NamedTuple):
         return cls(resized, 0, resized, 0, resized)
 
     @classmethod
-    def centred(cls, resized: Size, length: int, *, crops: bool, pads: bool) -> Placement:
-        """As torchvision's ``CenterCrop`` places it. A false flag rules out cropping or padding."""
+    def framed(
+        cls, resized: Size, length: Size, anchor: str, *, crops: bool, pads: bool
+    ) -> Placement:
+        """The axis in a frame of ``length``. A false flag rules out cropping or padding.
+
+        The ``anchor`` "centre" rounds the start of a crop half to even, as torchvision does, and
+        "centre-down" rounds it down, as Hugging Face does. The third anchor is "top-left".
+        """
         count = minimum(resized, length) if crops and pads else resized if pads else length
-        first = _rounded(resized - count, 2) if crops else 0
-        return cls(resized, first, count, (length - count) // 2, length)
+        if anchor == "top-left":
+            return cls(resized, 0, count, 0, length)
+        spare = resized - count if crops else 0
+        first = _rounded(spare, 2) if anchor == "centre" else spare // 2
+        return cls(resized, first, count, (length - count) // 2 if pads else 0, length)
 
 
 def by_shorter_side(height: Size, width: Size, size: int, max_size: int | None) -> Pair:

@@ -8,14 +8,21 @@ from typing import NamedTuple
 
 from topi_ref import conventions
 from topi_ref.conventions import pillow_rules
-from topi_ref.sizes import Size, is_known
+from topi_ref.sizes import Size, is_known, minimum, round_up, select
 from topi_ref.spec import Spec
 
 from .placement import Placement, by_shorter_side, fitted
 from .plan import Pass, Plan
 from .torch_passes import takes_small_kernel, torch_pass
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 1 ends at ``layout``. The defaults of the later fields keep its meaning."""
+_FACTORS = {"multiply": (1 / 255,), "divide": (3, 1 / 765), "none": ()}
+"""For each scaling, the float32 factors that a byte is multiplied by, in turn.
+
+torchvision's ``ToDtype`` multiplies by 1 / 255 and its ``ToTensor`` divides by 255, which rounds
+half of the bytes otherwise. The two factors of "divide" give that quotient exactly, for every byte.
+"""
 _ROUNDED_BY_SIZE = {
     "torch": (),
     "pillow": ("nearest", "box"),
@@ -24,14 +31,29 @@ _ROUNDED_BY_SIZE = {
 """The modes whose samples depend on a library's float rounding, and so need fixed lengths."""
 
 
+class Packing(NamedTuple):
+    """How an image stores its channels.
+
+    A pixel takes ``pixel`` bytes, of which the first ``channels`` are used: RGBX has 3 of 4. They
+    may be ``reversed``, as in a BGR view. ``pixel`` is 0 if each channel is a plane of its own.
+    """
+
+    channels: int
+    pixel: int
+    reversed: bool = False
+
+
 class Recipe(NamedTuple):
     """The arguments of a `Preprocess`, after checking.
 
     ``mode`` is the library's own name for the filter. ``release`` is Pillow's version, or empty.
     ``pad``, ``mean`` and ``std`` have one value or one for each channel.
+
+    Only another library's pipeline sets the rest: a ``size`` of None keeps the image's, ``scaling``
+    is a key of `_FACTORS`, and ``trim`` is taken off the resized length of the longer side.
     """
 
-    size: int | tuple[int, int]
+    size: int | tuple[int, int] | None
     max_size: int | None
     crop: tuple[int, int] | None
     pad: tuple[int, ...] | None
@@ -43,6 +65,11 @@ class Recipe(NamedTuple):
     std: tuple[float, ...] | None
     dtype: str
     layout: str
+    multiple: int | None = None
+    anchor: str = "centre"
+    enlarge: bool = True
+    scaling: str = "multiply"
+    trim: int = 0
 
     def to_json(self) -> str:
         return json.dumps({"version": FORMAT_VERSION, **self._asdict()})
@@ -50,7 +77,7 @@ class Recipe(NamedTuple):
     @classmethod
     def from_json(cls, text: str) -> Recipe:
         fields = json.loads(text)
-        if (version := fields.pop("version")) != FORMAT_VERSION:
+        if (version := fields.pop("version")) not in (1, FORMAT_VERSION):
             raise ValueError(f"the Preprocess has format version {version}: upgrade resize-tvm")
         fields |= {name: tuple(value) for name, value in fields.items() if isinstance(value, list)}
         return cls(**fields)
@@ -63,28 +90,48 @@ class Recipe(NamedTuple):
         return max(given, wanted)
 
     @property
+    def factors(self) -> tuple[float, ...] | None:
+        """What scales a byte to the result's floats, or None if the result is bytes."""
+        return None if self.dtype == "uint8" else _FACTORS[self.scaling]
+
+    @property
+    def keeps_labels(self) -> bool:
+        """Whether the result for one channel holds only its values, and one value of padding."""
+        picks = self.mode.startswith("nearest")
+        return picks and self.dtype == "uint8" and self.result_channels(1) == 1
+
+    @property
     def has_margins(self) -> bool:
         """Whether some image might not fill the result."""
         if self.crop is None:
-            return self.pad is not None
+            return self.multiple > 1 if self.multiple else self.pad is not None
+        if self.size is None or self.max_size or not self.enlarge:
+            return True
         least = (self.size, self.size) if isinstance(self.size, int) else self.size
-        return bool(self.max_size) or self.crop[0] > least[0] or self.crop[1] > least[1]
+        return self.crop[0] > least[0] or self.crop[1] > least[1]
 
     def placements(self, height: Size, width: Size) -> tuple[Placement, Placement]:
         """The placements of the rows and of the columns, for an image of this size."""
         size, frame = self.size, self.crop
         if isinstance(size, int):
             rows, columns = by_shorter_side(height, width, size, self.max_size)
-        elif self.pad is None:
-            rows, columns = size
+        elif size is None or self.pad is None:
+            rows, columns = size or (height, width)
         else:
             (rows, columns), frame = fitted(height, width, *size), size
+        if self.trim:
+            rows -= select(height > width, self.trim, 0)
+            columns -= select(height > width, 0, self.trim)
+        if not self.enlarge:
+            rows, columns = minimum(rows, height), minimum(columns, width)
+        if self.multiple:
+            frame = round_up(rows, self.multiple), round_up(columns, self.multiple)
         if frame is None:
             return Placement.whole(rows), Placement.whole(columns)
         crops, pads = self.crop is not None, self.has_margins
         return (
-            Placement.centred(rows, frame[0], crops=crops, pads=pads),
-            Placement.centred(columns, frame[1], crops=crops, pads=pads),
+            Placement.framed(rows, frame[0], self.anchor, crops=crops, pads=pads),
+            Placement.framed(columns, frame[1], self.anchor, crops=crops, pads=pads),
         )
 
     def spec(self, shape: tuple[int, int, int], size: tuple[int, int]) -> Spec:

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from tvm import te, topi
-
-from topi_ref.sizes import is_known
 from topi_ref.spec.axis import check_length
 
-from .._tvm.expressions import is_symbolic, plain
-from ..compute.planned import Variables
-from ..compute.preprocessing import compute_preprocess
 from ..plan.recipe import Recipe
-from .arguments import checked_recipe
-from .images import allocate, check_channels, read_image
+from .arguments import checked_recipes, for_labels
+from .geometry import Geometry
+from .images import Pixels, allocate, checked_box, image_size, is_mask, is_of, is_pil, read_image
 from .running import run
 
 
@@ -24,16 +20,20 @@ class Preprocess:
 
     An integer ``size`` is the shorter side, with the longer one at most ``max_size``; a pair is the
     height and width. ``crop`` is a centre crop of the result. ``pad`` instead fits the image inside
-    ``size``, and fills the margins with this byte or colour.
+    ``size``, and fills the margins with this byte or colour. ``multiple`` pads each side only up to
+    a multiple of it. The ``anchor`` "top-left" puts the crop or the image in that corner. Unless
+    ``enlarge``, a small image keeps its size.
 
-    ``like`` names the library whose resize is reproduced: "torch", "pillow" or "opencv". The
-    default of ``antialias`` is that library's, or for torch that of torchvision.
+    ``like`` names the library whose resize is reproduced: "torch", "pillow" or "opencv". By default
+    it is Pillow for a PIL image and torch for the rest, as in torchvision. The default of
+    ``antialias`` is that library's, or for torch that of torchvision.
 
     A float ``dtype`` scales the resized bytes to 0 to 1, and ``mean`` and ``std`` are on that
     scale. ``layout`` is "CHW" or "HWC".
     """
 
     __name__ = "preprocess"  # `BlockBuilder.emit_te` names its function after this.
+    _run = staticmethod(run)
 
     def __init__(
         self,
@@ -42,87 +42,107 @@ class Preprocess:
         max_size: int | None = None,
         crop: int | Sequence[int] | None = None,
         pad: int | Sequence[int] | None = None,
+        multiple: int | None = None,
+        anchor: str = "centre",
+        enlarge: bool = True,
         mode: Any = "bilinear",
         antialias: bool | None = None,
-        like: str = "torch",
+        like: str | None = None,
         mean: float | Sequence[float] | None = None,
         std: float | Sequence[float] | None = None,
         dtype: Any = "float32",
         layout: str = "CHW",
     ) -> None:
-        self._recipe = checked_recipe(
-            size, max_size, crop, pad, mode, antialias, like, mean, std, dtype, layout
-        )
+        given = {name: value for name, value in locals().items() if name in Recipe._fields}
+        self._recipe, self._pil_recipe = checked_recipes(Recipe(release="", **given))
+
+    @classmethod
+    def _of(cls, recipe: Recipe, pil_recipe: Recipe | None = None) -> Preprocess:
+        """Return the `Preprocess` of checked recipes. One recipe serves every kind of image."""
+        made = object.__new__(cls)
+        made._recipe, made._pil_recipe = recipe, pil_recipe or recipe
+        return made
 
     def __call__(self, image: Any, box: Any = None) -> Any:
         """Preprocess ``image``, or only its part ``box``: (top, left, height, width).
 
         A PIL image or an HWC NumPy array gives a NumPy array. A CHW torch tensor gives a tensor on
-        the same device, and an HWC ``te.Tensor`` gives a ``te.Tensor``. A list of images gives one
-        batch, and takes either one box or a box for each image.
+        the same device, and an HWC ``te.Tensor`` gives a ``te.Tensor``. Leading axes of an array or
+        a torch tensor are kept. A list of images gives one batch, and takes either one box or a box
+        for each image. A ``tv_tensors.Mask`` keeps its labels, and gives a mask.
         """
         batched = isinstance(image, list | tuple)
         images = image if batched else (image,)
         if not images:
             raise ValueError("the list has no images")
-        if isinstance(images[0], te.Tensor):
-            if box is not None:
-                raise ValueError("a te.Tensor takes no box: slice the tensor first")
-            parts = [self._compute(each, batched) for each in images]
-            return topi.concatenate(parts) if parts[1:] else parts[0]
-        recipe, result = self._recipe, None
+        if is_of(images[0], "tvm.te", "Tensor"):
+            from .in_te import compute
+
+            return compute(images, box, self._recipe, batched)
+        labels = is_mask(images[0])
+        result: Any = None
         boxes = _boxes(box, len(images)) if batched else (box,)
-        for k, (each, part) in enumerate(zip(images, boxes, strict=True)):
-            pixels = read_image(each, part, recipe)
-            rows, columns = recipe.placements(pixels.height, pixels.width)
-            check_length("the resized length", max(rows.resized, columns.resized))
-            shape = rows.length, columns.length, pixels.packing.channels
-            shape = (shape[2], *shape[:2]) if recipe.layout == "CHW" else shape
+        for k, (picture, part) in enumerate(zip(images, boxes, strict=True)):
+            if k and is_mask(picture) != labels:
+                raise ValueError("an image and a Mask make no batch: pass each in its own call")
+            recipe = for_labels(self._recipe) if labels else self._recipe_for(picture)
+            pixels = read_image(picture, part, recipe)
+            shape = _result_shape(recipe, pixels, labels)
             if result is None:
                 first = pixels.result, shape
                 whole = (len(images), *shape) if batched else shape
                 result, address, nbytes = allocate(pixels, whole, recipe.dtype)
             elif (pixels.result, shape) != first:
                 raise ValueError(_unlike(k, pixels.result, shape, *first))
-            run(recipe, pixels, address + k * nbytes // len(images))
-        return result
+            frames = [pixels] if pixels.array.ndim == 3 else list(pixels.frames())
+            for frame in frames:
+                self._run(recipe, frame, address)
+                address += nbytes // (len(images) * len(frames))
+        return result.as_subclass(type(images[0])) if labels else result
 
-    def _compute(self, image: Any, batched: bool) -> te.Tensor:
-        if not isinstance(image, te.Tensor):
-            raise TypeError(f"a list of te.Tensors cannot also hold a {type(image).__name__}")
-        recipe, shape = self._recipe, [plain(n) for n in image.shape]
-        if len(shape) != 3 or is_symbolic(shape[2]) or str(image.dtype) != "uint8":
-            raise ValueError(
-                "a te.Tensor must be uint8 (height, width, channels) with a fixed number of "
-                f"channels, not {image.dtype}{shape}"
-            )
-        check_channels(shape[2], recipe, "(height, width, channels)")
-        for n in shape[:2]:
-            if not is_symbolic(n):
-                check_length("the image's length", n)
-        sizes = Variables().lengths("n", shape)
-        if not is_known(*sizes) and not recipe.takes_symbols(*sizes):
-            raise ValueError(
-                f"{recipe.like}'s mode {recipe.mode} needs a te.Tensor of fixed lengths, "
-                "since that library rounds in other ways at other sizes"
-            )
-        return compute_preprocess(image, recipe, batched)
+    def _recipe_for(self, image: Any) -> Recipe:
+        if not is_pil(image):
+            return self._recipe
+        if self._pil_recipe.antialias != self._recipe.antialias:
+            message = "Pillow antialiases a PIL image, as in torchvision: give like='torch' not to"
+            warnings.warn(message, stacklevel=3)
+        return self._pil_recipe
+
+    def geometry(self, image: Any, box: Any = None) -> Geometry:
+        """Return the scale and the offset that a call with these arguments applies."""
+        top, left, bottom, right = checked_box(box, *image_size(image))
+        rows, columns = self._recipe.placements(bottom - top, right - left)
+        scale_x = columns.resized / (right - left)
+        scale_y = rows.resized / (bottom - top)
+        offset_x = columns.offset - columns.first - left * scale_x
+        offset_y = rows.offset - rows.first - top * scale_y
+        return Geometry(scale_x, scale_y, offset_x, offset_y)
 
     def __repr__(self) -> str:
-        given = self._recipe._asdict()
-        size, _ = given.pop("size"), given.pop("release")
-        words = (f"{name}={value!r}" for name, value in given.items() if value is not None)
+        given = self._recipe._asdict() | {"release": None}
+        if self._pil_recipe != self._recipe:
+            del given["like"]
+        size, usual = given.pop("size"), Recipe._field_defaults
+        words = (f"{name}={value!r}" for name, value in given.items() if value != usual.get(name))
         return f"Preprocess({size}, {', '.join(words)})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (self._recipe.to_json(),)
+        return _unpickle, (self._recipe.to_json(), self._pil_recipe.to_json())
 
 
-def _unpickle(text: str) -> Preprocess:
-    """Stored pickles name this function, so it keeps its name, its module and its argument."""
-    made = object.__new__(Preprocess)
-    made._recipe = Recipe.from_json(text)
-    return made
+def _unpickle(*texts: str) -> Preprocess:
+    """Stored pickles name this function. Those of version 1 have one recipe for all images."""
+    return Preprocess._of(*map(Recipe.from_json, texts))
+
+
+def _result_shape(recipe: Recipe, pixels: Pixels, labels: bool) -> tuple[int, ...]:
+    rows, columns = recipe.placements(pixels.height, pixels.width)
+    check_length("the resized length", max(rows.resized, columns.resized))
+    leading = pixels.array.shape[:-3]
+    channels = () if labels else (pixels.packing.channels,)
+    if recipe.layout == "CHW":
+        return *leading, *channels, rows.length, columns.length
+    return *leading, rows.length, columns.length, *channels
 
 
 def _boxes(box: Any, count: int) -> Sequence[Any]:

@@ -2,29 +2,32 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import sys
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from topi_ref.arrays import numpy_dtype
+from topi_ref.spec import MAX_ELEMENTS, check_shape
 from topi_ref.spec.axis import check_length
 
-from ..backends.preprocessing import Packing
-from ..plan.recipe import Recipe
+from ..plan.recipe import Packing, Recipe
 from ..runtime.arrays import NumpyArrays, TorchTensors, check_room, kind_of
-from ..runtime.torch_checks import refuse_transforms
-from .pillow_images import pillow_array
+from ..runtime.torch_checks import check_storage, refuse_transforms
 
 _MOST_CHANNELS = 4
 """More channels than this suggest a wrong layout, unless the recipe has a value for each."""
+_READ_AS = {"L": "L", "1": "L", **dict.fromkeys(("RGB", "RGBX", "P", "CMYK", "YCbCr"), "RGB")}
 
 
 class Pixels(NamedTuple):
     """An image that a kernel can read. ``row`` and ``plane`` are strides, in bytes.
 
     ``array`` is an HWC view that keeps the memory alive: a NumPy array, or on a GPU a torch tensor.
+    For a clip or a batch it has leading axes, until `frames` takes it apart.
     ``result`` is the kind of result that the image gives: "NumPy", "torch", or the name of a GPU,
     such as "cuda:1", for a torch tensor there.
     """
@@ -38,16 +41,44 @@ class Pixels(NamedTuple):
     row: int
     plane: int
 
+    def frames(self) -> Iterator[Pixels]:
+        """Yield each image along the leading axes, in row-major order."""
+        origin = _address(self.array)
+        for index in np.ndindex(*self.array.shape[:-3]):
+            frame = self.array[index]
+            yield self._replace(array=frame, address=self.address + _address(frame) - origin)
+
+
+def is_of(value: Any, module: str, name: str) -> bool:
+    """Whether ``value`` is a ``module.name``. It does not import the module to find out."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def is_pil(image: Any) -> bool:
+    return is_of(image, "PIL.Image", "Image")
+
+
+def is_mask(image: Any) -> bool:
+    return is_of(image, "torchvision.tv_tensors", "Mask")
+
+
+def image_size(image: Any) -> tuple[int, int]:
+    """Return the height and the width of an image of any kind."""
+    if is_pil(image):
+        return image.height, image.width
+    channels_last = isinstance(image, np.ndarray) and image.ndim > 2
+    height, width = image.shape[-3:-1] if channels_last else image.shape[-2:]
+    return height, width
+
 
 def read_image(image: Any, box: Any, recipe: Recipe) -> Pixels:
     """Check ``image`` and return its part ``box``. That is copied only if no kernel can read it."""
-    result, layout = "NumPy", "(height, width, channels)"
-    if _is_of(image, "PIL.Image", "Image"):
-        array, channels = pillow_array(image, _checked_box(box, image.height, image.width))
-        return _pixels(result, array, channels, recipe.result_channels(channels))
-    if _is_of(image, "torch", "Tensor"):
-        result, layout = "torch" if image.is_cpu else str(image.device), "(channels, height, width)"
-        image = _readable(image)
+    if is_pil(image):
+        return _read_pil(image, box, recipe)
+    result, layout, array = "NumPy", "(..., height, width, channels)", image
+    if is_of(image, "torch", "Tensor"):
+        result, array = _read_tensor(image)
+        layout = "(..., channels, height, width)"
     elif not isinstance(image, np.ndarray) or kind_of(image) is not NumpyArrays:
         raise TypeError(
             "expected a PIL image, a NumPy array, a torch tensor, a te.Tensor or a list, "
@@ -55,46 +86,81 @@ def read_image(image: Any, box: Any, recipe: Recipe) -> Pixels:
         )
     elif image.dtype != np.uint8:
         raise ValueError(f"the image must be uint8, not {image.dtype}")
-    if image.ndim not in (2, 3):
-        advice = ": pass a batch as a list" if image.ndim == 4 else ""
-        raise ValueError(f"the image must be {layout}, not of shape {tuple(image.shape)}{advice}")
-    array = image[..., None] if image.ndim == 2 else image
-    if result != "NumPy" and image.ndim == 3:
-        array = image.transpose(1, 2, 0) if result == "torch" else image.permute(1, 2, 0)
-    made = check_channels(array.shape[2], recipe, layout)
-    top, left, bottom, right = _checked_box(box, *array.shape[:2])
-    return _pixels(result, array[top:bottom, left:right], array.shape[2], made)
+    if array.ndim < 2:
+        raise ValueError(f"the image must be {layout}, not of shape {tuple(array.shape)}")
+    if array.ndim == 2 or is_mask(image):  # A mask has no axis of channels.
+        array = array[..., None]
+    elif result != "NumPy":
+        array = array.swapaxes(-3, -1).swapaxes(-3, -2)
+    height, width, channels = array.shape[-3:]
+    made = check_channels(channels, recipe, layout)
+    if (array.size if isinstance(array, np.ndarray) else array.numel()) > MAX_ELEMENTS:
+        check_shape(image.shape, "image")
+    top, left, bottom, right = checked_box(box, height, width)
+    return _pixels(result, array[..., top:bottom, left:right, :], channels, made)
 
 
-def _is_of(value: Any, module: str, name: str) -> bool:
-    """Whether ``value`` is a ``module.name``. It does not import the module to find out."""
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+def _read_pil(image: Any, box: Any, recipe: Recipe) -> Pixels:
+    from . import pillow_images  # It imports Pillow, which a caller with arrays does not need.
+
+    if image.height * image.width * _MOST_CHANNELS > MAX_ELEMENTS:  # Refused before it is decoded.
+        check_shape((image.height, image.width, len(image.getbands())), "image")
+    pillow_images.load(image)
+    part = checked_box(box, image.height, image.width)
+    if (mode := _mode_to_read(image, recipe)) != image.mode:
+        image = image.convert(mode)
+    array, channels = pillow_images.stored_pixels(image, part), 3 if mode == "RGB" else 1
+    return _pixels("NumPy", array, channels, recipe.result_channels(channels))
 
 
-def check_channels(given: int, recipe: Recipe, layout: str) -> int:
-    """Check an image's number of channels, and return the result's. Errors name its ``layout``."""
-    if not 0 < given <= max(_MOST_CHANNELS, recipe.result_channels(1)):
-        raise ValueError(f"the image is read as {layout}, and so would have {given} channels")
-    return recipe.result_channels(given)
+def _mode_to_read(image: Any, recipe: Recipe) -> str:
+    """Return "RGB" or "L", or "P" for a palette image whose indices are labels."""
+    mode = image.mode
+    if mode == "P" and recipe.mode.startswith("nearest"):
+        if not recipe.keeps_labels:
+            raise ValueError(
+                "a palette image under nearest may be labels or a picture: for its labels give "
+                "dtype='uint8' and no colour as pad, and for its colours pass image.convert('RGB')"
+            )
+        return mode
+    if mode in ("RGBA", "RGBa", "LA", "La", "PA") or (mode == "P" and image.has_transparency_data):
+        raise ValueError(
+            f"the image of mode {mode} has transparency: drop it with "
+            "image.convert('RGB'), or composite the image over a background"
+        )
+    if mode not in _READ_AS:
+        raise ValueError(f"mode {mode} is not supported: convert the image to RGB or L")
+    return _READ_AS[mode]
 
 
-def _readable(tensor: Any) -> Any:
-    """Check a torch tensor. On the CPU, return a NumPy view of it, which is quicker to slice."""
-    if tensor.dtype != sys.modules["torch"].uint8:
+def _read_tensor(tensor: Any) -> tuple[str, Any]:
+    """Return a tensor's `Pixels.result`, and on the CPU a NumPy view, which is quicker to slice."""
+    torch = sys.modules["torch"]
+    if is_of(tensor, "torchvision.tv_tensors", "TVTensor"):  # Its every attribute is slow.
+        tensor = tensor.as_subclass(torch.Tensor)
+    if tensor.dtype != torch.uint8:
         raise ValueError(f"the image must be uint8, not {tensor.dtype}")
     if not (tensor.is_cpu or tensor.is_cuda):
         raise ValueError(f"the image is on {tensor.device}, but Preprocess runs on a CPU or CUDA")
     refuse_transforms(tensor, "Preprocess", "call it before the model")
-    if tensor.is_cuda:
-        return tensor if TorchTensors.layout(tensor).plain else tensor.resolve_neg()
     try:
-        return tensor.numpy()
+        check_storage(tensor)
+        if tensor.is_cuda:
+            return str(tensor.device), tensor.resolve_neg()
+        return "torch", tensor.numpy()
     except (RuntimeError, TypeError):
         TorchTensors.layout(tensor)  # For most causes, this raises a clearer error.
         raise
 
 
-def _checked_box(box: Any, height: int, width: int) -> tuple[int, int, int, int]:
+def check_channels(given: int, recipe: Recipe, layout: str) -> int:
+    """Check an image's number of channels, and return the result's. Errors name its ``layout``."""
+    if not 0 < given <= _MOST_CHANNELS and given != recipe.result_channels(1):
+        raise ValueError(f"the image is read as {layout}, and so would have {given} channels")
+    return recipe.result_channels(given)
+
+
+def checked_box(box: Any, height: int, width: int) -> tuple[int, int, int, int]:
     """Check ``box`` against the image's size, and return its top, left, bottom and right."""
     check_length("the image's height", height)
     check_length("the image's width", width)
@@ -114,18 +180,23 @@ def _checked_box(box: Any, height: int, width: int) -> tuple[int, int, int, int]
     return top, left, top + rows, left + columns
 
 
+def _address(array: Any) -> int:
+    return NumpyArrays.address(array) if isinstance(array, np.ndarray) else array.data_ptr()
+
+
 def _pixels(result: str, array: Any, given: int, made: int) -> Pixels:
     """Describe the first ``given`` channels of an HWC ``array``. The result has ``made`` ones."""
-    on_host = isinstance(array, np.ndarray)
-    row, pixel, channel = array.strides if on_host else array.stride()
-    address = NumpyArrays.address(array) if on_host else array.data_ptr()
-    (height, width, stored), plane = array.shape, 0
+    row, pixel, channel = (array.strides if isinstance(array, np.ndarray) else array.stride())[-3:]
+    height, width, stored = array.shape[-3:]
+    address, plane = _address(array), 0
     if pixel == stored and (channel == 1 or stored == 1) and given == made:
         packing = Packing(made, stored)
     elif pixel == 1:  # Planes. A grey image is repeated through a plane stride of 0.
         packing, plane = Packing(made, 0), channel * (given > 1)
     elif pixel == stored and channel == -1:  # OpenCV's bgr[..., ::-1]
         packing, address = Packing(made, stored, reversed=True), address - (stored - 1)
+    elif 0 in array.shape:  # A batch of no images has strides of 0.
+        packing = Packing(made, 0)
     else:
         return _pixels(result, _dense(array), given, made)
     return Pixels(result, array, address, packing, height, width, row, plane)
@@ -141,6 +212,8 @@ def _dense(array: Any) -> Any:
 
 def allocate(pixels: Pixels, shape: tuple[int, ...], dtype: str) -> tuple[Any, int, int]:
     """Return an empty result of the kind `Pixels.result`, its address and its size in bytes."""
+    if math.prod(shape) > MAX_ELEMENTS:
+        check_shape(shape, "result")
     if pixels.result == "NumPy":
         array = np.empty(shape, numpy_dtype(dtype))
         return array, NumpyArrays.address(array), array.nbytes

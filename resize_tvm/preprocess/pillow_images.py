@@ -1,19 +1,25 @@
-"""Viewing a PIL image's memory as a NumPy array, without a copy.
+"""A PIL image's memory as a NumPy array, without a copy where Pillow allows that.
 
-``np.asarray(image)`` repacks every pixel, which takes longer than the resize. From release 11.2
-Pillow can export its memory through Arrow's C data interface. There an RGB pixel has four bytes.
+``np.asarray(image)`` repacks every pixel, which takes longer than the resize. But Pillow can export
+its memory through Arrow's C data interface. Two faults limit that:
+
+- Release 11.2, the first that has it, never frees an exported image of several bands.
+- Before release 13 the export crashes if the image maps a file or a buffer. Nothing shows whether
+  it does, since users clear ``readonly`` to draw into their own array. RGB is never mapped.
 """
 
 from __future__ import annotations
 
 import ctypes
+from functools import cache
 from typing import Any
 
 import numpy as np
+from PIL import Image, ImageMode, __version__
 
-_READ_AS = {"L": "L", "1": "L", **dict.fromkeys(("RGB", "RGBX", "P", "CMYK", "YCbCr"), "RGB")}
-_BAND_BYTES = 2**19
-"""A large image is copied in bands of rows of this size, which fit in the CPU's cache."""
+_RELEASE = tuple(map(int, __version__.split(".")[:2]))
+_MAPPED_AS = {1: "L", 2: "I;16", 4: "RGBX"}
+"""By the bytes in a pixel, a mode in which Pillow can write to our memory."""
 
 
 class _ArrowArray(ctypes.Structure):
@@ -33,69 +39,68 @@ _in_capsule = ctypes.PYFUNCTYPE(ctypes.POINTER(_ArrowArray), ctypes.py_object, c
 class _Exported:
     """Pillow's memory, in a form that NumPy can view. ``capsule`` keeps the memory alive."""
 
-    def __init__(self, capsule: Any, address: int, shape: tuple[int, ...]) -> None:
+    def __init__(self, capsule: Any, address: int, shape: tuple[int, ...], dtype: np.dtype) -> None:
         self.capsule = capsule
         self.__array_interface__ = {
             "version": 3,
-            "typestr": "|u1",
+            "typestr": dtype.str,
             "shape": shape,
             "data": (address, True),
         }
 
 
-def pillow_array(image: Any, box: tuple[int, int, int, int]) -> tuple[np.ndarray, int]:
-    """Return an HWC array of the part (top, left, bottom, right), and the number of channels.
-
-    An RGB array may have a fourth byte in each pixel, which is only padding.
-    """
-    if image.mode in ("RGBA", "RGBa", "LA", "La", "PA") or (
-        image.mode == "P" and image.has_transparency_data
-    ):
+def load(image: Image.Image) -> None:
+    """Decode ``image``. For a few file formats, that also changes its size or its mode."""
+    try:
+        image.load()
+    except (AssertionError, AttributeError):  # Pillow does not check that it still has its file.
+        if getattr(image, "fp", True) is not None:
+            raise
         raise ValueError(
-            f"the image of mode {image.mode} has transparency: drop it with "
-            "image.convert('RGB'), or composite the image over a background"
-        )
-    if image.mode not in _READ_AS:
-        raise ValueError(f"mode {image.mode} is not supported: convert the image to RGB or L")
-    if image.mode != _READ_AS[image.mode]:
-        image = image.convert(_READ_AS[image.mode])
-    (top, left, bottom, right), channels = box, len(image.mode)
-    if not _can_export(image):
-        return np.atleast_3d(np.asarray(image))[top:bottom, left:right], channels
-    if (whole := _exported(image)) is not None:
-        return whole[top:bottom, left:right], channels
-    # Pillow stores a large image in several blocks, and exports only single blocks. Cropping a band
-    # of rows gives one block, by a plain copy that is quicker than repacking.
-    array = np.empty((bottom - top, right - left, 4 if channels > 1 else 1), np.uint8)
-    rows = max(_BAND_BYTES // array.strides[0], 1)
-    for start in range(top, bottom, rows):
-        band = image.crop((left, start, right, min(start + rows, bottom)))
-        if (view := _exported(band)) is None:
-            return np.atleast_3d(np.asarray(image))[top:bottom, left:right], channels
-        array[start - top : start - top + rows] = view
-    return array, channels
+            "the image's file was closed before its pixels were read: use the image, or call "
+            "image.load(), inside the `with Image.open(...)` block"
+        ) from None
 
 
-def _can_export(image: Any) -> bool:
-    """Whether Pillow has the Arrow interface, and does not pad rows, which Arrow cannot express."""
-    from PIL import Image
+def stored_pixels(image: Image.Image, box: tuple[int, int, int, int] | None = None) -> np.ndarray:
+    """Return the HWC array of a loaded image's part (top, left, bottom, right), as it is stored.
 
-    return hasattr(image, "__arrow_c_array__") and Image.core.get_alignment() == 1
+    A mode of one band has one channel, and mode 1 a byte for each pixel. The other modes have four
+    bytes: three bands are followed by padding, and two bands are the first byte and the last.
+    """
+    top, left, bottom, right = box or (0, 0, image.height, image.width)
+    channels, dtype = _storage(image.mode)
+    if (whole := _exported(image, channels, dtype)) is not None:
+        return whole[top:bottom, left:right]
+    # Pasting copies whole rows, and Pillow's core asks only that the pixels are of one size.
+    array = np.empty((bottom - top, right - left, channels), dtype)
+    mode = _MAPPED_AS[channels * dtype.itemsize]
+    target = Image.frombuffer(mode, (right - left, bottom - top), array, "raw", mode, 0, 1)
+    target.im.paste(image.im, (-left, -top, image.width - left, image.height - top))
+    return array
 
 
-def _exported(image: Any) -> np.ndarray | None:
-    """Return a view of an RGB or L image, or None unless it is one block that Pillow owns."""
-    image.load()
-    # A read-only image maps a file or a buffer, and some releases crash on exporting that.
-    if image.readonly:
+@cache
+def _storage(mode: str) -> tuple[int, np.dtype]:
+    """Return how many numbers Pillow stores for a pixel, and their type."""
+    described = ImageMode.getmode(mode)
+    dtype = np.dtype("uint8" if mode == "1" else described.typestr)
+    return 1 if len(described.bands) == 1 else 4, dtype
+
+
+def _exported(image: Image.Image, channels: int, dtype: np.dtype) -> np.ndarray | None:
+    """Return a view of the image, or None unless it is one dense block that is safe to export."""
+    owned_rgb = image.mode == "RGB" and not image.readonly
+    # Pillow can be told to pad its rows, which Arrow cannot express.
+    if ((11, 3) if owned_rgb else (13, 0)) > _RELEASE or Image.core.get_alignment() != 1:
         return None
     try:
         _, capsule = image.__arrow_c_array__()
-    except ValueError:
+    except ValueError:  # A large image is stored in several blocks.
         return None
-    shape = image.height, image.width, 1 if image.mode == "L" else 4
+    shape = image.height, image.width, channels
     array = _in_capsule(capsule, b"arrow_array").contents
     array = array.children[0].contents if array.n_children else array
-    if (array.length, array.offset) != (shape[0] * shape[1] * shape[2], 0):
+    if (array.length, array.offset) != (shape[0] * shape[1] * channels, 0):
         return None
-    return np.asarray(_Exported(capsule, array.buffers[1], shape))
+    return np.asarray(_Exported(capsule, array.buffers[1], shape, dtype))

@@ -12,10 +12,10 @@ import numpy as np
 
 from topi_ref.sizes import Size, is_known, variable
 
-from ..backends.preprocessing import Packing, portable_preprocess, preprocess_program
+from ..backends.preprocessing import portable_preprocess, preprocess_program
 from ..devices.targets import host_target
 from ..plan.program import Knobs
-from ..plan.recipe import Recipe
+from ..plan.recipe import Packing, Recipe
 from ..runtime.arrays import NumpyArrays
 from ..runtime.cuda.launching import Place
 from ..runtime.cuda.symbolic import SymbolicLaunches

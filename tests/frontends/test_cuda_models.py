@@ -22,8 +22,9 @@ from resize_tvm import OptimizeResize, Preprocess, build, from_onnx
 from resize_tvm._tvm.cuda_source import source_only
 from resize_tvm.backends.elementwise import blocks_of
 from resize_tvm.backends.lower import lower
-from resize_tvm.backends.preprocessing import Packing, preprocess_program
+from resize_tvm.backends.preprocessing import preprocess_program
 from resize_tvm.plan.program import Array
+from resize_tvm.plan.recipe import Packing
 from resize_tvm.runtime.cuda import emulation, nvcc
 from resize_tvm.runtime.cuda.code import Code
 from topi_ref import assert_matches, conventions

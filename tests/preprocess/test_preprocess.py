@@ -36,7 +36,8 @@ def no_copies(monkeypatch):
 
 
 def check(image, x, options, box=None):
-    assert_same(np.asarray(Preprocess(**options)(image, box)), expected(x, **options))
+    like = {"like": "pillow"} if isinstance(image, Image.Image) else {}
+    assert_same(np.asarray(Preprocess(**options)(image, box)), expected(x, **like | options))
 
 
 @needs_row_kernels
@@ -95,24 +96,6 @@ def test_other_modes_are_converted_by_pillow(mode):
     check(image, np.asarray(image.convert("RGB")), CLASSIFIER)
 
 
-def test_a_pil_image_in_several_blocks_or_over_a_buffer(no_copies):
-    x, before = photo(900, 121), Image.core.get_block_size()
-    Image.core.set_block_size(2**16)
-    try:
-        scattered = Image.fromarray(x)
-    finally:
-        Image.core.set_block_size(before)
-    with pytest.raises(ValueError):
-        scattered.__arrow_c_array__()
-    check(scattered, x[5:105, 1:], CLASSIFIER, box=(5, 1, 100, 120))
-    grey = np.random.default_rng(0).integers(0, 256, (700, 1700), "uint8")
-    mapped = Image.fromarray(grey)
-    assert mapped.readonly
-    np.testing.assert_array_equal(
-        images.pillow_array(mapped, (1, 2, 700, 1700))[0][..., 0], grey[1:, 2:]
-    )
-
-
 def test_pillows_pass_order_changes_with_the_size():
     options = {"size": (70, 70), "like": "pillow", "mode": "bicubic", "dtype": "uint8"}
     for x in (photo(90, 100), photo(130, 80)):
@@ -148,12 +131,15 @@ def test_a_stored_pickle_loads():
         b'"mean": [0.485, 0.456, 0.406], "std": [0.229, 0.224, 0.225], '
         b'"dtype": "float32", "layout": "CHW"}\ntR.'
     )
-    prepare = Preprocess(**CLASSIFIER)
-    for copy in map(pickle.loads, (stored, pickle.dumps(prepare))):
-        assert repr(copy) == repr(prepare) == repr(eval(repr(prepare)))
-        assert_same(copy(x := photo(90, 121)), prepare(x))
-    with pytest.raises(ValueError, match="format version 2: upgrade"):
-        pickle.loads(stored.replace(b'"version": 1', b'"version": 2'))
+    old, x = Preprocess(**CLASSIFIER, like="torch"), photo(90, 121)
+    # It keeps torch's resize for a PIL image, which was the default when it was made.
+    assert_same(pickle.loads(stored)(Image.fromarray(x)), expected(x, **CLASSIFIER))
+    assert repr(pickle.loads(stored)) == repr(old)
+    for prepare in (old, Preprocess(80, pad=3, multiple=8, anchor="top-left", enlarge=False)):
+        for copy in (pickle.loads(pickle.dumps(prepare)), eval(repr(prepare))):
+            assert vars(copy) == vars(prepare)
+    with pytest.raises(ValueError, match="format version 3: upgrade"):
+        pickle.loads(stored.replace(b'"version": 1', b'"version": 3'))
 
 
 @pytest.mark.parametrize(
@@ -163,6 +149,11 @@ def test_a_stored_pickle_loads():
         ({"size": 22.5}, "size must be an integer"),
         ({"size": (1, 2, 3)}, "size must be an integer or"),
         ({"crop": 5, "pad": 0}, "crop or pad"),
+        ({"crop": 5, "multiple": 4}, "crop or pad"),
+        ({"anchor": "left"}, "unknown anchor"),
+        ({"mode": 2}, "differs by library"),
+        ({"mean": (123.7, 116.3, 103.5), "std": 1}, "divide both by 255"),
+        ({"std": 57.4}, "divide both by 255"),
         ({"size": (8, 8), "max_size": 9}, "max_size needs"),
         ({"max_size": 8}, "must be larger than size"),
         ({"pad": 0.5}, "pad must be an integer"),
@@ -195,9 +186,11 @@ def test_wrong_arguments(options, reason):
         (photo(9, 12).astype("float32"), None, "uint8, not float32"),
         (torch.zeros(3, 9, 12), None, "uint8, not torch.float32"),
         (torch.zeros(3, 9, 12, dtype=torch.uint8, device="meta"), None, "is on meta"),
-        (torch.from_numpy(photo(9, 12)), None, r"\(channels, height, width\).* 9 channels"),
-        (photo(9, 12).transpose(2, 0, 1), None, r"\(height, width, channels\).* 12 channels"),
-        (photo(9, 12)[None], None, "pass a batch as a list"),
+        (torch.from_numpy(photo(9, 12)), None, r", channels, height, width\).* 9 channels"),
+        (photo(9, 12).transpose(2, 0, 1), None, r", height, width, channels\).* 12 channels"),
+        (photo(9, 12).ravel(), None, "not of shape"),
+        (np.broadcast_to(photo(1, 10**6), (10**6, 10**6, 3)), None, r"image .* limit of 2\^36"),
+        (np.broadcast_to(photo(1, 1), (10**7, 1, 1, 3)), None, r"result .* limit of 2\^36"),
         (photo(9, 12, 4), None, "has 4 channels"),
         (photo(0, 12), None, "height must be at least 1"),
         (Image.new("RGBA", (12, 9)), None, "mode RGBA has transparency"),

@@ -67,7 +67,7 @@ def test_a_result_that_cannot_be_allocated_is_refused_before_planning(call, monk
         pytest.fail("the work was planned")
 
     monkeypatch.setattr("topi_ref.conventions.torch_rules._nearest_picks", planned)
-    monkeypatch.setattr("resize_tvm.preprocess.run", planned)
+    monkeypatch.setattr("resize_tvm.preprocess.Preprocess._run", planned)
     monkeypatch.setattr(kernel_module.Binder, "bind", planned)
     before = resource.getrlimit(resource.RLIMIT_DATA)
     resource.setrlimit(resource.RLIMIT_DATA, (min(2**35, before[0] % 2**64), before[1]))
