@@ -50,6 +50,8 @@ def _file(args: argparse.Namespace) -> list[dict[str, Any]]:
     from ..tools.checking import verify
 
     loaded, mode = files.read(args.file), args.mode or "bilinear"
+    if args.output and args.output.exists() and args.output.samefile(args.file):
+        raise ValueError(f"cannot write {args.output}: it is the input, so choose another name")
     if loaded.layout and args.layout not in (None, loaded.layout):
         raise ValueError(f"--layout is for .npy files, and this image is {loaded.layout}")
     loaded = loaded._replace(

@@ -156,6 +156,14 @@ def test_verify_writes_torchs_bytes(photo, capsys):
     np.testing.assert_array_equal(Image.open("out.png"), by_torch(photo))
 
 
+@pytest.mark.parametrize("name", ["in.png", "./in.png", "link.png"])
+def test_verify_never_overwrites_its_input(photo, capsys, name):
+    os.symlink("in.png", "link.png")
+    assert main(["verify", "in.png", "-o", name]) == 2
+    assert "it is the input" in capsys.readouterr().err
+    np.testing.assert_array_equal(Image.open("in.png"), photo)
+
+
 def test_verify_takes_the_layout_of_an_array(photo):
     np.save("in.npy", np.asfortranarray(photo[None]))
     assert main(["verify", "in.npy", *RESIZE, "--layout", "nhwc", "-o", "out.NPY"]) == 0

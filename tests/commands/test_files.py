@@ -2,11 +2,13 @@
 
 import os
 import struct
+import zlib
 
 import cv2
+import imagecodecs
 import numpy as np
 import pytest
-from PIL import ExifTags, Image, ImageCms
+from PIL import ExifTags, Image, ImageCms, ImageOps
 
 from resize_tvm.tools import files
 from topi_ref.atomic import replacing
@@ -62,6 +64,38 @@ def test_16_bit_grey_with_alpha(tmp_path, rng):
     pixels = noise(rng, 5, 7, 2, dtype="uint16")
     files.write(tmp_path / "la.png", files.Loaded(pixels, "HWC"))
     np.testing.assert_array_equal(files.read(tmp_path / "la.png").array, pixels, strict=True)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_a_deep_image_is_turned_as_pillow_turns_it(tmp_path, rng, orientation, name):
+    image = Image.fromarray(noise(rng, 5, 7, dtype="uint16"))
+    image.save(tmp_path / name, exif=turned(orientation))
+    image.getexif()[ExifTags.Base.Orientation] = orientation
+    upright = ImageOps.exif_transpose(image)
+    np.testing.assert_array_equal(files.read(tmp_path / name).array, upright)
+
+
+def test_a_planar_16_bit_tiff(tmp_path, rng):
+    planes = noise(rng, 3, 5, 7, dtype="uint16")
+    options = {"photometric": "rgb", "planarconfig": "separate"}
+    (tmp_path / "a.tif").write_bytes(imagecodecs.tiff_encode(planes, **options))
+    np.testing.assert_array_equal(files.read(tmp_path / "a.tif").array, planes.transpose(1, 2, 0))
+
+
+def test_a_16_bit_png_keeps_its_profile(tmp_path, rng):
+    picture = files.Loaded(noise(rng, 5, 7, 3, dtype="uint16"), "HWC", "RGB", b"a profile")
+    files.write(tmp_path / "a.png", picture)
+    assert files.read(tmp_path / "a.png").profile == b"a profile"
+
+
+@pytest.mark.parametrize(("mode", "name"), [("CMYK", "a.png"), ("CMYK", "a.bmp"), ("L", "a.webp")])
+def test_a_profile_is_not_lost_with_its_colour_space(tmp_path, mode, name):
+    picture = files.Loaded(np.zeros((2, 2, len(mode)), "uint8"), "HWC", mode, b"a profile")
+    with pytest.raises(ValueError, match="would lose the ICC profile"):
+        files.check_output(tmp_path / name, picture)
+    files.write(tmp_path / "a.tif", picture)
+    assert files.read(tmp_path / "a.tif").profile == b"a profile"
 
 
 def test_a_palette_becomes_colours_and_keeps_its_transparency(tmp_path):
@@ -180,6 +214,14 @@ def huge_header(path):
         np.lib.format.write_array_header_1_0(file, header)
 
 
+def long_png(path):
+    FRAME.save(path)
+    data = bytearray(path.read_bytes())
+    data[16:24] = struct.pack(">II", 1, 2**27 + 5)
+    data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
+    path.write_bytes(data)
+
+
 FRAME = Image.effect_noise((32, 32), 50)
 UNREADABLE = {
     "is empty": ("a.png", lambda path: path.touch()),
@@ -187,7 +229,9 @@ UNREADABLE = {
     "neither an image": ("a.jpg", lambda path: path.write_text("<html>")),
     "damaged or cut short": ("a.png", lambda path: (FRAME.save(path), cut_short(path))),
     "2 frames": ("a.tif", lambda path: FRAME.save(path, save_all=True, append_images=[FRAME])),
-    "16-bit colour": ("a.ppm", lambda path: path.write_bytes(b"P6 1 1 65535 123456")),
+    "to 8 bits": ("a.ppm", lambda path: path.write_bytes(b"P6 1 1 65535 123456")),
+    r"2\^27": ("a.png", long_png),
+    "neither colour nor alpha": ("a.tif", lambda path: FRAME.convert("RGBX").save(path)),
     "object array": ("a.npy", lambda path: np.save(path, np.array([{}, 1], object))),
     "archive": ("a.npz", lambda path: np.savez(path, np.ones(3))),
     "complex128": ("a.npy", lambda path: np.save(path, np.ones((2, 2), complex))),

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, BinaryIO
+
+import numpy as np
 
 from topi_ref.atomic import check_writable, replacing
 
 from . import images, npy
+from .encoding import encode
 from .loaded import Loaded
 from .npy import layout_of
 
@@ -32,11 +33,10 @@ def read(path: Path, *, upright: bool = True) -> Loaded:
         raise ValueError(f"cannot read {path}: {error}") from error
 
 
-def _writer(path: Path, content: Loaded) -> Callable[[BinaryIO], Any]:
+def _encoded(path: Path, content: Loaded) -> bytes | None:
+    """Returns the bytes of an image file, or None for a ``.npy``, which holds any array."""
     try:
-        if path.suffix.lower() == ".npy":
-            return npy.writer(content)
-        return images.writer(content, path.suffix)
+        return None if path.suffix.lower() == ".npy" else encode(content, path.suffix)
     except ValueError as error:
         raise ValueError(f"cannot write {path}: {error}") from error
 
@@ -45,12 +45,15 @@ def check_output(path: Path, content: Loaded) -> None:
     """Raises if a resize of ``content`` could not be written to ``path``. Call it beforehand."""
     # Try writing one pixel. Taking the minimum keeps any transparency that the image has.
     spatial = tuple(map(content.layout.index, "HW"))
-    _writer(path, content._replace(array=content.array.min(spatial, keepdims=True)))
+    _encoded(path, content._replace(array=content.array.min(spatial, keepdims=True)))
     check_writable(path)
 
 
 def write(path: Path, content: Loaded) -> None:
     """Writes ``content`` atomically, in the format that the extension of ``path`` names."""
-    save = _writer(path, content)
+    encoded = _encoded(path, content)
     with replacing(path) as file:
-        save(file)
+        if encoded is None:
+            np.save(file, content.array, allow_pickle=False)
+        else:
+            file.write(encoded)

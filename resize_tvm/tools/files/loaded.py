@@ -6,6 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..memory import check_memory
+
+MODES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+"""The Pillow mode that each number of channels usually has."""
+
 
 class Loaded(NamedTuple):
     """A contiguous array in native byte order, and its file's metadata.
@@ -25,4 +30,5 @@ class Loaded(NamedTuple):
 
 def dense(array: np.ndarray) -> np.ndarray:
     """Returns a copy of ``array`` in row-major order and native byte order."""
+    check_memory("Reading", array.nbytes)
     return np.array(array, array.dtype.newbyteorder("="), order="C")

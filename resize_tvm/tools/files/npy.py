@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from pathlib import Path
 from tokenize import TokenError
-from typing import BinaryIO
 
 import numpy as np
 
@@ -31,10 +29,6 @@ def read(path: Path) -> Loaded:
     if not mapped.size:
         raise ValueError(f"its array of shape {mapped.shape} is empty")
     return Loaded(dense(mapped))
-
-
-def writer(content: Loaded) -> Callable[[BinaryIO], None]:
-    return lambda file: np.save(file, content.array, allow_pickle=False)
 
 
 def layout_of(shape: tuple[int, ...]) -> str:
