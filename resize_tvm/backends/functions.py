@@ -17,7 +17,7 @@ from .._tvm.expressions import Expr, element, is_symbolic
 from .._tvm.functions import buffer
 from ..compute.passes import PASS_AXIS
 from ..compute.planned import PLAN, SPEC, Variables, compute_resize
-from ..compute.taps import TABLE
+from ..compute.tables import TABLE
 from ..plan.evaluation import UnboundVariable
 from ..plan.plan import Epilogue, Operand, Plan, dense_strides
 from ..plan.program import Array

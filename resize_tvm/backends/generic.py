@@ -14,7 +14,7 @@ from topi_ref.spec import FLOATS, Spec
 from .._tvm.expressions import Expr, element
 from .._tvm.other_targets import exact_constants, retyped, with_amd_library
 from ..compute.planned import PLAN, SPEC
-from ..compute.taps import TABLE
+from ..compute.tables import TABLE
 from ..schedules.cuda import bind_blocks
 from ..schedules.hoisting import nodes
 from .elementwise import blocks_of

@@ -18,7 +18,7 @@ from .._tvm.requirements import assertion
 from ..compute.passes import PASS_AXIS
 from ..compute.planned import Variables
 from ..compute.preprocessing import RECIPE, finish, normalized
-from ..compute.taps import TABLE
+from ..compute.tables import TABLE
 from ..kernels.cpu.margins import Margins, Words
 from ..kernels.gpu.margins import margins_launch
 from ..plan.linking import link_dynamic
@@ -61,8 +61,7 @@ def preprocess_program(
     """
     (channels, pixel, backwards), (height, width, row, plane) = packing, sizes
     dense = pixel > 3 and pixel == channels and equal(row, width * pixel)
-    first = bool(recipe.height_goes_first(height, width))
-    plan = recipe.resize((height, width, pixel or channels), first, dense)
+    plan = recipe.resize((height, width, pixel or channels), dense)
     rows, columns = recipe.placements(height, width)
     planar, order = recipe.layout == "CHW", slice(None, None, -1 if backwards else 1)
     row_step, column_step, channel_step = dense_strides(
@@ -145,7 +144,7 @@ class Finish(NamedTuple):
 
 def portable_preprocess(recipe: Recipe, shape: tuple[int, int, int]) -> Program:
     """A program of plain loops, which any CPU runs, for a dense HWC array of this ``shape``."""
-    plan = recipe.resize(shape, recipe.height_goes_first(*shape[:2]), shape[2] > 3)
+    plan = recipe.resize(shape, True)
     program, (rows, columns) = portable_program(plan, False), recipe.placements(*shape[:2])
     y = Array((rows.length * columns.length * shape[2],), recipe.dtype)
     arguments = {"x": program.y, "preprocess": y}

@@ -8,13 +8,11 @@ from typing import Any
 from tvm import te
 
 from topi_ref.conventions import topi_rules
-from topi_ref.conventions.arguments import as_list, crop_regions
-from topi_ref.spec import Spec, dtype_name
-from topi_ref.spec.axis import check_length
+from topi_ref.conventions.arguments import as_list
+from topi_ref.spec import Spec
 
-from .._tvm.expressions import Expr, int64, is_symbolic, plain
-from ..plan.geometry import floor_product, region_parts, short_scale
-from ..plan.plan import Pass, Plan
+from .._tvm.expressions import Expr, is_symbolic, plain
+from ..plan.plan import Plan
 from .planned import EMPTY_AXIS, Variables, compute_resize
 
 
@@ -36,50 +34,23 @@ def _resize(count: int, data: te.Tensor, output_shape: Any, **given: Any) -> te.
             given[name] = [plain(entry) for entry in as_list(name, given[name], entries)]
     for name in ("bicubic_alpha", "bicubic_exclude", "extrapolation_value"):
         given[name] = plain(given[name])
-    shape = [plain(n) for n in data.shape]
-    if any(map(is_symbolic, [*shape, *(given["size"] or ())])):
-        result = _resize_symbolic(count, data, **given)
+    variables = Variables()
+    shape = variables.lengths("n", data.shape)
+    axes = topi_rules.resized_axes(given["layout"], len(shape), count)
+    if given["size"] is not None:
+        sizes = zip(axes, given["size"], strict=True)
+        given["size"] = [variables.size(f"m{axis}", m) for axis, m in sizes]
+    outline = topi_rules.topi.outline(shape, str(data.dtype), **given)
+    if variables:
+        result = compute_resize(data, Plan.of(outline), variables, if_empty=EMPTY_AXIS)
     else:
-        result = resize(data, topi_rules.topi(shape, str(data.dtype), **given))
+        result = compute_resize(data, outline.spec())
     if output_shape is not None:
         made, asked = ([plain(n) for n in s] for s in (result.shape, output_shape))
         known = [pair for pair in zip(made, asked, strict=False) if not any(map(is_symbolic, pair))]
         if len(made) != len(asked) or any(a != b for a, b in known):
             raise ValueError(f"output_shape {asked} is not the shape of the result, {made}")
     return result
-
-
-def _resize_symbolic(
-    count: int,
-    data: te.Tensor,
-    roi: Any,
-    size: Any,
-    layout: str,
-    extrapolation_value: float,
-    out_dtype: Any,
-    scales: Any,
-    **options: Any,
-) -> te.Tensor:
-    """Builds a `Plan` directly, since a `Spec` cannot hold symbolic lengths."""
-    if size is None and scales is None:
-        raise ValueError("either size or scales must be given")
-    rule, dtype = topi_rules.rule(**options), dtype_name(data.dtype)
-    out_dtype = dtype_name(out_dtype or dtype)
-    if "bool" in (dtype, out_dtype) and rule.filter != "nearest":
-        raise ValueError("dtype bool can only be resized with nearest")
-    regions = [*map(region_parts, crop_regions(roi, count))] if rule.extrapolates else [()] * count
-    variables, passes = Variables(), []
-    shape = variables.lengths("n", data.shape)
-    for k, axis in enumerate(topi_rules.resized_axes(layout, len(shape), count)):
-        ratio = None
-        if scales is not None:
-            scale = topi_rules.exact_scale(scales[k])
-            ratio = (1 / short_scale(scale)).as_integer_ratio()
-        m = plain(floor_product(int64(data.shape[axis]), scale)) if size is None else size[k]
-        m = variables.size(f"m{axis}", m if is_symbolic(m) else check_length("size", m))
-        passes.append(Pass.between(axis, rule, shape[axis], m, ratio, regions[k], size is None))
-    plan = Plan(shape, dtype, tuple(passes), "real", extrapolation_value or 0.0, out_dtype)
-    return compute_resize(data, plan, variables, if_empty=EMPTY_AXIS)
 
 
 def _entry_point(count: int, default_layout: str) -> Any:

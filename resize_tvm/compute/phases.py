@@ -8,7 +8,7 @@ from __future__ import annotations
 import numpy as np
 from tvm import tirx
 
-from topi_ref.spec.axis import Lattice
+from topi_ref.spec.lattice import Lattice
 from topi_ref.spec.rule import Rule
 
 from .._tvm.expressions import Expr, int64

@@ -17,7 +17,8 @@ from ..plan.evaluation import in_tir
 from ..plan.plan import Pass, Plan
 from ..plan.serialization import to_json
 from .passes import AxisTaps, resample
-from .taps import compute_taps, kept_table, table
+from .tables import kept_table, table
+from .taps import compute_taps
 
 SPEC = "resize_tvm.spec"
 """An attribute of the last block of a resize with static lengths: its `Spec`, as JSON."""
@@ -62,6 +63,8 @@ def compute_resize(
     def bound(value: Any) -> Any:
         if hasattr(value, "_make"):
             return value._make(map(bound, value))
+        if type(value) is tuple:
+            return tuple(map(bound, value))
         return translate(value, done, _in_te)
 
     def checked(each: Pass, start: Expr) -> Expr:
@@ -71,10 +74,12 @@ def compute_resize(
         return require(readable, if_empty.format(axis=each.axis), start)
 
     passes = []
-    for each in plan.ordered():
+    for each in map(Pass.evaluated, plan.ordered()):
         weights = plan.weights(each)
         nudges, check = _correction_table(each), partial(checked, each)
-        taps = compute_taps(bound(each), bound(each.width), weights, nudges, checked=check)
+        taps = compute_taps(
+            bound(each._replace(nudges=())), bound(each.width), weights, nudges, checked=check
+        )
         if keep and taps.weights is not None:
             taps = taps._replace(
                 weights=kept_table(tuple(taps.weights.shape), taps.weights, "kept")

@@ -7,11 +7,12 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from tvm import te, tirx
 
-from topi_ref.sizes import is_known, maximum
+from topi_ref.sizes import Branch, explore, is_known, maximum
 
 from .._tvm.expressions import Expr, chosen, clamp, int64
 from ..plan.evaluation import as_expression
 from ..plan.placement import Placement
+from ..plan.plan import Plan
 from ..plan.recipe import Recipe
 from .planned import Variables, compute_resize
 
@@ -38,27 +39,32 @@ def compute_preprocess(image: te.Tensor, recipe: Recipe, batched: bool) -> te.Te
     # Shapes are worked out before an empty image is refused, so they must not divide by 0.
     height, width, done = maximum(height, 1), maximum(width, 1), dict(variables)
 
-    def resized(height_first: bool) -> te.Tensor:
-        plan = recipe.resize((height, width, channels), height_first, channels > 3)
-        return compute_resize(image, plan, variables, if_empty="the image has no pixels")
+    def reader(tree: Branch | Plan) -> Callable[..., Expr]:
+        if isinstance(tree, Plan):
+            _refuse_running_sums(tree, recipe)
+            return compute_resize(image, tree, variables, if_empty="the image has no pixels")
+        # The library's method depends on run-time lengths, and TE cannot branch. So compute both
+        # and select one. The emitted kernels compute only the one that is needed.
+        condition = as_expression(tree.condition, done) != 0
+        then, otherwise = reader(tree.then), reader(tree.otherwise)
+        return lambda *at: tirx.Select(condition, then(*at), otherwise(*at))
 
-    height_first = recipe.height_goes_first(height, width)
-    read: Callable[..., Expr]
-    if is_known(height_first):
-        read = resized(height_first)
-    # The order of the passes depends on run-time lengths, and TE cannot branch. So compute both
-    # orders and select one. The emitted kernels compute only the one that is needed.
-    else:
-        both, condition = (resized(True), resized(False)), as_expression(height_first, done) != 0
-
-        def read(*at: Expr) -> Expr:
-            return tirx.Select(condition, both[0](*at), both[1](*at))
-
+    read = reader(explore(lambda: recipe.resize((height, width, channels), True)))
     places = [
         Placement(*(as_expression(size, done) for size in each))
         for each in recipe.placements(height, width)
     ]
     return finish(read, channels, places, recipe, batched)
+
+
+def _refuse_running_sums(plan: Plan, recipe: Recipe) -> None:
+    """TE cannot keep a schedule from reordering a sum, which would change how it rounds."""
+    for each in plan.passes:
+        if each.formula and each.formula.name == "running_sum" and not is_known(each.n, each.m):
+            raise ValueError(
+                f"{recipe.like}'s mode {recipe.mode} needs a te.Tensor of fixed lengths, "
+                "since that library adds up its coordinates one by one"
+            )
 
 
 def finish(

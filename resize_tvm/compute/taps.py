@@ -17,24 +17,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from tvm import te, tirx
 
 from topi_ref.spec import TIE
-from topi_ref.spec.axis import Lattice
+from topi_ref.spec.lattice import Lattice, reach
 from topi_ref.spec.rule import SUPPORT, Rule
 
 from .._tvm.expressions import Expr, bits, chosen, clamp, int64
-from ..plan.geometry import reach
 from ..plan.plan import Pass
 from .arithmetic import ROUNDING
+from .formulas import End, library_ends
 from .phases import phased_position
-from .torch_nearest import torch_pick
-
-TABLE = "resize_tvm.table"
-"""An attribute that marks the blocks which compute tables rather than data."""
+from .tables import float64, kept_table, table
 
 FIXED_WEIGHTS = {name: types.weight for name, types in ROUNDING.items()}
 """The dtype of the weights for each arithmetic that rounds its passes. These have a ``shift``."""
@@ -55,20 +53,6 @@ class Taps(NamedTuple):
     inside: te.Tensor | None = None
 
 
-def table(shape: tuple[Expr, ...], rule: Callable[..., Expr], name: str) -> te.Tensor:
-    """`te.compute`, with the block marked as a `TABLE`."""
-    return te.compute(tuple(map(int64, shape)), rule, name=name, attrs={TABLE: 1})
-
-
-def kept_table(shape: tuple[Expr, ...], rule: Callable[..., Expr], name: str) -> te.Tensor:
-    """A `table` that TVM's default GPU schedule cannot inline.
-
-    That schedule inlines everything but reductions, so this is written as a sum of one term.
-    """
-    once = te.reduce_axis((int64(0), int64(1)), "once")
-    return table(shape, lambda *at: te.sum(rule(*at), once), name)
-
-
 def compute_taps(
     each: Pass,
     width: Expr,
@@ -76,6 +60,7 @@ def compute_taps(
     nudges: te.Tensor | None = None,
     align: Expr = 1,
     checked: Callable[[Expr], Expr] = lambda start: start,
+    serial: bool = False,
 ) -> Taps:
     """Returns the tables of the pass ``each``, whose sizes are Python ints or TVM expressions.
 
@@ -85,6 +70,7 @@ def compute_taps(
     - ``align`` makes every window start at a multiple of it. The table must then be ``align - 1``
       taps wider, and may reach past the end of the axis.
     - ``checked`` wraps each entry of ``start``, so that the caller can add a run-time check.
+    - ``serial`` says that the tables will be filled by one CPU thread.
     """
     rule, n, m = each.rule, int64(each.n), each.m
 
@@ -94,8 +80,6 @@ def compute_taps(
     def starts(entry: Callable[[Expr], Expr]) -> te.Tensor:
         return kept("start", lambda i: checked(entry(i).astype("int32")))
 
-    if each.torch_nearest:
-        return Taps(starts(lambda i: torch_pick(each, i)))
     grid = _hidden_from_simplifier(Lattice(*map(int64, each.lattice)))
 
     def position(i: Expr) -> Expr:
@@ -115,9 +99,13 @@ def compute_taps(
 
     inside = kept("inside", is_inside) if rule.extrapolates else None
     if rule.filter == "nearest":
-        return Taps(starts(lambda i: placed(end(i, 0))), inside=inside)
-    first = table((m,), lambda i: end(i, 0), "first")
+        pick: End = partial(end, side=0)
+        pick = library_ends(each, pick, pick, serial)[0] if each.formula else pick
+        return Taps(starts(lambda i: placed(pick(i))), inside=inside)
+    begin = first = table((m,), lambda i: end(i, 0), "first")
     last = table((m,), lambda i: end(i, 1), "last")
+    if each.formula:
+        first, last, begin = _library_windows(each, first, last, serial)
 
     if rule.phases:
         phased = kept_table((m,), lambda i: phased_position(rule, grid, i), "phased")
@@ -126,29 +114,31 @@ def compute_taps(
     def raw_weight(j: Expr, i: Expr) -> Expr:
         counts = tirx.all(j >= first[i], j <= last[i])
         if not rule.phases:
-            return tirx.Select(counts, _weight(rule, grid, j * grid.unit - position(i)), _real(0))
+            return tirx.Select(counts, _weight(rule, grid, j * grid.unit - position(i)), float64(0))
         # The window comes from the exact coordinate and the weights from the rounded one. So a
         # sample may lie beyond the filter's reach: clamp its distance.
         offset = tirx.min(tirx.abs(j * steps - phased[i]), reach(rule, steps, steps))
-        return tirx.Select(counts, _weight(rule, Lattice(0, 0, steps, steps), offset), _real(0))
+        return tirx.Select(counts, _weight(rule, Lattice(0, 0, steps, steps), offset), float64(0))
 
-    real = _normalized(each, raw_weight, first, last, lambda i: placed(first[i]), width)
-    shift = _shift(real, weights) if weights in FIXED_WEIGHTS else None
+    real, peak = _normalized(each, raw_weight, first, last, lambda i: placed(begin[i]), width)
+    shift = _shift(tuple(real.shape), peak, weights) if weights in FIXED_WEIGHTS else None
 
     def beyond(i: Expr) -> Expr:
         """Returns the share of a two-tap window's weight that lies beyond the border."""
         samples = first[i], first[i] + 1
         raw = [raw_weight(j, i) for j in samples]
-        outer = [tirx.Select(tirx.any(j < 0, j >= n), raw_weight(j, i), _real(0)) for j in samples]
+        outer = [
+            tirx.Select(tirx.any(j < 0, j >= n), raw_weight(j, i), float64(0)) for j in samples
+        ]
         total = raw[0] + raw[1]
-        return tirx.Select(total > _real(0), (outer[0] + outer[1]) / total, _real(0))
+        return tirx.Select(total > float64(0), (outer[0] + outer[1]) / total, float64(0))
 
     def stored(i: Expr, k: Expr) -> Expr:
         weight, dtype = real[k, i + each.first], FIXED_WEIGHTS.get(weights, weights)
         if shift is None or dtype == "float64":
             return weight.astype(dtype)
         if weights in ("fixed16", "fixed22"):
-            half = tirx.Select(weight < _real(0), _real(-0.5 - TIE), _real(0.5 + TIE))
+            half = tirx.Select(weight < float64(0), float64(-0.5 - TIE), float64(0.5 + TIE))
             return (_scaled(weight, shift[0]) + half).astype(dtype)
         whole = tirx.nearbyint(_scaled(weight, shift[0])).astype(dtype)
         if weights != "truncated11":
@@ -158,8 +148,24 @@ def compute_taps(
         outer = tirx.nearbyint(_scaled(beyond(i + each.first), shift[0])).astype(dtype)
         return whole + tirx.min(outer, whole) * (2**16 - 1)
 
-    start = starts(lambda i: placed(first[i]))
+    start = starts(lambda i: placed(begin[i]))
     return Taps(start, table((each.count, width), stored, "weights"), shift, inside)
+
+
+def _library_windows(
+    each: Pass, first: te.Tensor, last: te.Tensor, serial: bool
+) -> tuple[te.Tensor, te.Tensor, te.Tensor]:
+    """Returns the ends of the library's windows, and where each one's taps begin.
+
+    The taps stay at the exact window if that holds the library's, which then needs no slack.
+    """
+    ends = library_ends(each, first, last, serial)
+    opens, closes = table((each.m,), ends[0], "opens"), table((each.m,), ends[1], "closes")
+
+    def begin(i: Expr) -> Expr:
+        return tirx.min(tirx.max(first[i], closes[i] - each.span + 1), opens[i])
+
+    return opens, closes, table((each.m,), begin, "begin")
 
 
 def _hidden_from_simplifier(grid: Lattice) -> Lattice:
@@ -173,12 +179,6 @@ def _hidden_from_simplifier(grid: Lattice) -> Lattice:
         return grid
     stored = kept_table((len(grid),), lambda k: chosen(k, grid), "lattice")
     return Lattice(*(stored[k] for k in range(len(grid))))
-
-
-def _real(value: Expr) -> Expr:
-    return (
-        tirx.const(value, "float64") if isinstance(value, int | float) else value.astype("float64")
-    )
 
 
 def window_end(rule: Rule, grid: Lattice, x: Expr, side: int) -> Expr:
@@ -204,35 +204,39 @@ def _round(rounding: str, x: Expr, unit: Expr) -> Expr:
 
 def _weight(rule: Rule, grid: Lattice, offset: Expr) -> Expr:
     """Returns the raw weight of a sample that lies ``offset / grid.unit`` from the output."""
-    one, distance = _real(1), tirx.abs(offset)
-    t = _real(distance) / _real(grid.stretch)
+    one, distance = float64(1), tirx.abs(offset)
+    t = float64(distance) / float64(grid.stretch)
     if rule.filter == "triangle":
-        return _real(grid.stretch - distance) / _real(grid.stretch)
+        return float64(grid.stretch - distance) / float64(grid.stretch)
     if rule.filter == "cubic":
         a = rule.cubic_a
-        near = (t - one) * ((_real(a + 2) * t - one) * t - one)
-        return tirx.Select(t < one, near, _real(a) * (t - one) * (t - _real(2)) * (t - _real(2)))
+        near = (t - one) * ((float64(a + 2) * t - one) * t - one)
+        return tirx.Select(
+            t < one, near, float64(a) * (t - one) * (t - float64(2)) * (t - float64(2))
+        )
     if rule.filter == "mitchell":  # Scaled by 18, which normalization cancels.
-        near = (_real(21) * t - _real(36)) * t * t + _real(16)
-        far = _real(8 * grid.stretch - 7 * distance) / _real(grid.stretch)
-        return tirx.Select(t < one, near, far * (t - _real(2)) * (t - _real(2)))
+        near = (float64(21) * t - float64(36)) * t * t + float64(16)
+        far = float64(8 * grid.stretch - 7 * distance) / float64(grid.stretch)
+        return tirx.Select(t < one, near, far * (t - float64(2)) * (t - float64(2)))
     if rule.filter == "gaussian":
-        return tirx.exp(_real(-2) * t * t)
+        return tirx.exp(float64(-2) * t * t)
     if rule.filter in ("box", "bins"):
         return one
     if rule.filter == "coverage":
         shared = (grid.stretch + grid.unit) // 2 - distance
-        return _real(clamp(shared, 0, tirx.min(grid.stretch, grid.unit)))
+        return float64(clamp(shared, 0, tirx.min(grid.stretch, grid.unit)))
     if rule.filter == "ramp":
         rising = tirx.Select(offset <= 0, offset + grid.unit, grid.stretch - offset)
-        return _real(clamp(rising, 0, grid.stretch))
-    angle = t * _real(math.pi)
+        return float64(clamp(rising, 0, grid.stretch))
+    angle = t * float64(math.pi)
     if rule.filter == "hamming":
-        taper = _real(float(np.float32(0.54))) + _real(float(np.float32(0.46))) * tirx.cos(angle)
+        taper = float64(float(np.float32(0.54))) + float64(float(np.float32(0.46))) * tirx.cos(
+            angle
+        )
     else:
-        lobe = angle / _real(int(SUPPORT[rule.filter].radius))
+        lobe = angle / float64(int(SUPPORT[rule.filter].radius))
         taper = tirx.sin(lobe) / lobe
-    away = tirx.Select(distance % grid.stretch == 0, _real(0), tirx.sin(angle) / angle * taper)
+    away = tirx.Select(distance % grid.stretch == 0, float64(0), tirx.sin(angle) / angle * taper)
     return tirx.Select(distance == 0, one, away)
 
 
@@ -243,8 +247,10 @@ def _normalized(
     last: te.Tensor,
     start: Callable[[Expr], Expr],
     width: Expr,
-) -> te.Tensor:
+) -> tuple[te.Tensor, Callable[[Expr, Expr], Expr]]:
     """Returns the final weights, after the edge rule. Entry [k, i] is for sample ``start(i) + k``.
+
+    With them comes the most that an entry weighs on the way, as "fixed16" counts it.
 
     Every stage has the outputs as its inner axis, so that a vector holds one tap of many outputs.
     """
@@ -254,14 +260,14 @@ def _normalized(
 
     def counted(k: Expr, i: Expr) -> Expr:
         weight = raw_weight(origin(i) + k, i)
-        return weight if clamps else tirx.Select(origin(i) + k < n, weight, _real(0))
+        return weight if clamps else tirx.Select(origin(i) + k < n, weight, float64(0))
 
     raw = table((taps, m), counted, "raw")
 
     def summed(name: str, keep: Callable[[Expr], Expr]) -> te.Tensor:
         k = te.reduce_axis((int64(0), int64(taps)), "k")
         return table(
-            (m,), lambda i: te.sum(tirx.Select(keep(first[i] + k), raw[k, i], _real(0)), k), name
+            (m,), lambda i: te.sum(tirx.Select(keep(first[i] + k), raw[k, i], float64(0)), k), name
         )
 
     total = summed("total", lambda j: tirx.const(True, "bool"))
@@ -274,24 +280,34 @@ def _normalized(
             inner = raw[clamp(j - first[i], 0, taps - 1), i]
             folded = tirx.Select(j == 0, low[i], tirx.Select(j == n - 1, high[i], inner))
         begin, end = clamp(first[i], 0, n - 1), clamp(last[i], 0, n - 1)
-        share = tirx.Select(begin == end, _real(1), folded / total[i])
-        return tirx.Select(tirx.all(j >= begin, j <= end), share, _real(0))
+        share = tirx.Select(begin == end, float64(1), folded / total[i])
+        return tirx.Select(tirx.all(j >= begin, j <= end), share, float64(0))
 
-    return table((width, m), weight, "normalized")
+    final = table((width, m), weight, "normalized")
+    if not clamps or each.rule.filter != "cubic":
+        return final, final
+
+    def before_final_tap(i: Expr) -> Expr:
+        crosses = tirx.all(first[i] < n - 1, last[i] >= n, n > 1)
+        tap = raw[clamp(last[i] - first[i], 0, taps - 1), i]
+        return tirx.Select(crosses, (high[i] - tap) / total[i], float64(0))
+
+    unfinished = table((m,), before_final_tap, "unfinished")
+    return final, lambda k, i: tirx.max(final[k, i], unfinished[i])
 
 
 def _scaled(weight: Expr, shift: Expr) -> Expr:
-    return weight * _real(int64(1) << int64(shift))
+    return weight * float64(int64(1) << int64(shift))
 
 
-def _shift(real: te.Tensor, arithmetic: str) -> te.Tensor:
+def _shift(shape: tuple[Expr, ...], weight: Callable[..., Expr], arithmetic: str) -> te.Tensor:
     """Returns P of Note [Arithmetic]: the weights of the whole axis are scaled by 2^P."""
     if arithmetic in _SHIFTS:
         return table((1,), lambda _: tirx.const(_SHIFTS[arithmetic], "int32"), "shift")
-    k, i = (te.reduce_axis((int64(0), extent), "k") for extent in real.shape)
+    k, i = (te.reduce_axis((int64(0), extent), "k") for extent in shape)
     # The largest weight is positive, so its bits are the largest integer. LLVM vectorizes an
     # integer maximum, but not a float one.
-    peak = table((1,), lambda _: te.max(bits(real(k, i), "int64"), [k, i]), "peak")
+    peak = table((1,), lambda _: te.max(bits(weight(k, i), "int64"), [k, i]), "peak")
     p = te.reduce_axis((int64(0), int64(22)), "p")
-    fits = _scaled(bits(peak(0), "float64"), p + 1) < _real(2**15 - 0.5 - TIE)
+    fits = _scaled(bits(peak(0), "float64"), p + 1) < float64(2**15 - 0.5 - TIE)
     return table((1,), lambda _: te.sum(fits.astype("int32"), p), "shift")

@@ -9,27 +9,28 @@ The static form also carries its `Spec` as an attribute. Both are marked opaque 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from tvm import relax, te, tirx
 
-from topi_ref.conventions.arguments import as_scale
-from topi_ref.sizes import Size
+from topi_ref.conventions.outline import Outline
+from topi_ref.sizes import Size, Symbol, is_known, symbol, translate, variable
 from topi_ref.spec import Spec
 
-from .._tvm.expressions import Expr, is_symbolic
+from .._tvm.expressions import Expr, is_symbolic, plain
 from .._tvm.precision import keeping_dtype
 from ..compute.passes import AxisTaps, resample
 from ..compute.planned import SPEC, Variables, compute_resize
 from ..compute.taps import Taps
 from ..kernels.tables import axis_tables
-from ..plan.plan import Pass, Plan
+from ..plan.evaluation import in_tir
+from ..plan.plan import Plan
 from ..plan.program import Array, Call, Program
 from ..runtime.host import fill_tables
-from .host_calls import check_limits
-from .scalars import typed
+from . import host_calls
+from .scalars import same, scaled_length, typed
 from .tensors import dtype_of, shaped
 
 OPAQUE = 8
@@ -45,22 +46,8 @@ def naming(label: str) -> Iterator[None]:
         raise ValueError(f"{label}: {error}") from error
 
 
-def stand_in(n: Expr, scale: Expr = 1) -> int:
-    """Returns ``n`` if it is static, or else a small placeholder length.
-
-    The conventions take only integers, so a dynamic resize has its arguments validated on these
-    placeholders. Each is large enough to leave one sample after ``scale``. If only axes that are
-    not resized are symbolic, the resulting spec is valid for `emit_spec`.
-    """
-    if not is_symbolic(n):
-        return n
-    if is_symbolic(scale) or as_scale("a scale", scale) >= 1:
-        return 1
-    return math.ceil(min(1 / scale, 2.0**26)) + 1
-
-
 def emit_spec(builder: relax.BlockBuilder, data: Expr, spec: Spec) -> Expr:
-    """Emits ``spec`` on ``data``. Axes that are not resized may be symbolic: see `stand_in`."""
+    """Emits ``spec`` on ``data``. Its lengths are ignored for axes that are not resized."""
     data, shape = shaped(builder, data)
     if not spec.axes and spec.out_dtype == spec.dtype:
         return data
@@ -99,58 +86,93 @@ def with_tables(data: Expr, spec: Spec, flags: str = "int8") -> tuple[tirx.PrimF
     return func, constants
 
 
-class DynamicResize:
-    """Builds a resize of ``data`` whose sizes are symbolic.
+class Emitter:
+    """Emits one resize of ``data``, whose lengths and arguments may be known only at run time.
 
-    A `Pass` takes the planner's `Size` values, not Relax expressions. ``shape`` has the input's
-    lengths in that form, and `size` and `out_length` convert others. Build the passes from those,
-    and then call `emit`.
+    A convention takes the planner's `Size` values, not Relax expressions. ``shape`` has the input's
+    lengths in that form, and `size` converts others. Pass the convention's outline to `emit`.
     """
 
     def __init__(self, builder: relax.BlockBuilder, label: str, data: Expr) -> None:
         self.builder, self.label = builder, label
         self.data, self.given_shape = shaped(builder, data)
-        self.x, self.variables = _input(self.data), Variables()
+        self.dtype, self.x = dtype_of(self.data), _input(self.data)
+        self.variables = Variables()
         self.shape = self.variables.lengths("n", self.x.shape)
+        # For each symbol: its value in the Relax function, and what the PrimFunc makes of it.
+        self.values = {
+            n: value
+            for n, value in zip(self.shape, self.given_shape, strict=True)
+            if not is_known(n)
+        }
+        self.lifted = {n: n for n in self.values}
         self.arguments: dict[Expr, Expr] = {}
-        self.lengths: dict[int, Expr] = {}
 
-    def _parameter(self, value: Expr) -> Expr:
-        """Returns a new PrimFunc parameter that receives ``value``, unless it is a constant."""
+    def size(self, value: Expr, axis: int | None = None) -> Size:
+        """Converts a Relax scalar. If it provably is the length of ``axis``, that is the result."""
         if not is_symbolic(value):
-            return value
-        self.arguments[param := tirx.Var(f"size{len(self.arguments)}", "int64")] = value
-        return param
+            return plain(value)
+        if axis is not None and same(value, self.given_shape[axis]):
+            return self.shape[axis]
+        self.values[made := variable(f"value {len(self.values)}")] = value
+        return made
 
-    def size(self, value: Expr) -> Size:
-        """Converts a Relax integer expression to a `Size`."""
-        param = self._parameter(value)
-        return self.variables.size(f"argument {getattr(param, 'name', '')}", param)
-
-    def out_length(self, axis: int, value: Expr) -> Size:
-        """Sets the result's length along ``axis`` to ``value``, and returns it as a `Size`."""
-        self.lengths[axis] = value
-        return self.variables.size(f"m{axis}", self._parameter(value))
-
-    def emit(self, passes: Sequence[Pass], like: Spec, checks: Sequence[Expr] = ()) -> Expr:
-        """Emits ``passes``, with the arithmetic, the fill and the output dtype of ``like``.
+    def emit(
+        self, outline: Outline, order: Sequence[int] | None = None, checks: Sequence[Expr] = ()
+    ) -> Expr:
+        """Emits ``outline``, whose axes ``data`` holds in ``order``, and returns the result.
 
         ``checks``, and a check of the size limits, run before the output is allocated.
         """
-        for check in (
-            *checks,
-            check_limits(self.builder, self.label, self.given_shape, self.lengths),
-        ):
+        plan = Plan.of(outline, order)
+        if all(each.is_fixed for each in plan.passes):
+            spec = outline._replace(
+                shape=tuple(n if is_known(n) else 1 for n in outline.shape)
+            ).spec()
+            return emit_spec(self.builder, self.data, spec.transposed(order) if order else spec)
+        lengths = {each.axis: self._value(each.m) for each in plan.passes}
+        limits = host_calls.check_limits(self.builder, self.label, self.given_shape, lengths)
+        for check in (*checks, limits):
             self._parameter(check)
-        # Run the innermost axis first, as torch does. The order changes uint8 results.
-        inner_first = tuple(sorted(passes, reverse=True))
-        plan = Plan(self.shape, like.dtype, inner_first, like.arithmetic, like.fill, like.out_dtype)
-        y = compute_resize(self.x, plan, self.variables, keep=True)
+        for each in plan.passes:
+            if not is_known(each.m) and each.m not in self.lifted:
+                self.lifted[each.m] = self._parameter(lengths[each.axis])
+        y = compute_resize(self.x, self._lift(plan), self.variables, keep=True)
         func = te.create_prim_func([self.x, *self.arguments, y], "int64")
-        shape = [self.lengths.get(axis, n) for axis, n in enumerate(self.given_shape)]
-        return _call(
-            self.builder, func, [self.data, *self.arguments.values()], shape, like.out_dtype
-        )
+        shape = [lengths.get(axis, n) for axis, n in enumerate(self.given_shape)]
+        arguments = [self.data, *self.arguments.values()]
+        return _call(self.builder, func, arguments, shape, plan.out_dtype)
+
+    def _value(self, size: Size) -> Expr:
+        """Returns ``size`` as an expression of the Relax function."""
+        return translate(size, self.values, self._on_host)
+
+    def _on_host(self, op: str, *operands: Any) -> Expr:
+        """One operation on sizes, including those that Note [Outlines] leaves to its caller."""
+        if op == "scaled":
+            host_calls.check_scaled(self.builder, self.label, *operands)
+            return scaled_length(*operands)
+        if op in ("numerator", "denominator"):
+            return host_calls.fraction_term(self.builder, op, *operands)
+        return in_tir(op, *operands)
+
+    def _parameter(self, value: Expr) -> Size:
+        """Passes ``value`` to the PrimFunc, and returns the variable that stands for it there."""
+        self.arguments[param := tirx.Var(f"size{len(self.arguments)}", "int64")] = value
+        return self.variables.size(f"argument {param.name}", param)
+
+    def _lift(self, value: Any) -> Any:
+        """Returns part of a plan, with a parameter for each size that only the host can compute."""
+        if isinstance(value, tuple):
+            return getattr(value, "_make", tuple)(map(self._lift, value))
+        if type(value) is not Symbol:
+            return value
+        if value not in self.lifted:
+            if value.op in ("variable", "scaled", "numerator", "denominator"):
+                self.lifted[value] = self._parameter(self._value(value))
+            else:
+                self.lifted[value] = symbol(value.op, *self._lift(value.operands))
+        return self.lifted[value]
 
 
 def _placeholder(shape: Sequence[Expr], dtype: str, name: str) -> te.Tensor:

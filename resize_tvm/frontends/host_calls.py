@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 
 import tvm
 from tvm import relax, tirx
@@ -15,7 +16,7 @@ from topi_ref.spec.axis import MAX_LENGTH
 from .._tvm.bindings import keep
 from .._tvm.expressions import Expr, bits, int64, is_symbolic, plain
 from .._tvm.requirements import assertion
-from .scalars import is_real, typed
+from .scalars import is_real, scaled_length, stays_whole, typed
 
 Body = tuple[Sequence[tirx.Stmt], Expr]
 """The body of a host function: its statements, and the int64 that it returns."""
@@ -93,9 +94,30 @@ def check_range(
     return host_call(builder, "check_range", body, *(typed(x, "float64") for x in values))
 
 
-def denominator(builder: relax.BlockBuilder, value: Expr) -> Expr:
-    """The denominator of the simplest fraction that rounds to the float32 ``value``."""
-    return host_call(builder, "denominator", _denominator, typed(value, "float64"))
+def check_scaled(builder: relax.BlockBuilder, label: str, n: Expr, scale: Expr, dtype: str) -> None:
+    """Emits a check that `scaled_length` is the float product, if it is written in integers."""
+
+    def demands(length: Expr) -> list[tuple[Expr, str]]:
+        product = (typed(length, dtype) * typed(scale, dtype)).astype("int64")
+        holds = tirx.EQ(product, scaled_length(length, scale, dtype))
+        return [(holds, f"{label}: past 2^24 samples, a scale needs a static length; give sizes")]
+
+    if dtype == "float32" and not is_symbolic(scale) and stays_whole(Fraction(scale), dtype):
+        insist(builder, "check_scaled", demands, n)
+
+
+def fraction_term(builder: relax.BlockBuilder, term: str, value: Expr) -> Expr:
+    """The "numerator" or "denominator" of the simplest fraction that rounds to a float32."""
+
+    def body(real: Expr) -> Body:
+        least = typed(SMALLEST_END, "float64")
+        tiny = tirx.all(real != 0, tirx.abs(real) <= least)
+        real = tirx.Select(tiny, tirx.Select(real < 0, 0 - least, least), real)
+        statements, parts = _denominator(real)
+        whole = tirx.nearbyint(real * parts.astype("float64")).astype("int64")
+        return statements, whole if term == "numerator" else parts
+
+    return host_call(builder, term, body, typed(value, "float64"))
 
 
 def _denominator(value: Expr) -> Body:
@@ -119,23 +141,3 @@ def _denominator(value: Expr) -> Body:
     step = assign(d, c - term * d, b, a - term * b, term * q + earlier, q)
     loop = tirx.While((term + 1) * d >= c, tirx.SeqStmt(step))
     return [tirx.AllocBuffer(state), *first, loop], (term + 1) * q + earlier
-
-
-def numerator(builder: relax.BlockBuilder, value: Expr, parts: Expr) -> Expr:
-    """``value * parts``, rounded."""
-
-    def body(real: Expr, count: Expr) -> Body:
-        return [], tirx.nearbyint(real * count.astype("float64")).astype("int64")
-
-    return host_call(builder, "numerator", body, typed(value, "float64"), parts)
-
-
-def crop_region(builder: relax.BlockBuilder, low: Expr, high: Expr) -> list[Expr]:
-    """`region_parts` for float32 ends that are known only when the model runs."""
-    parts, least = [], typed(SMALLEST_END, "float64")
-    for end in (typed(low, "float64"), typed(high, "float64")):
-        tiny = tirx.all(end != 0, tirx.abs(end) <= least)
-        end = tirx.Select(tiny, tirx.Select(end < 0, 0 - least, least), end)
-        count = denominator(builder, end)
-        parts += [numerator(builder, end, count), count]
-    return parts

@@ -32,7 +32,7 @@ from .onnx_nodes import (
     node_label,
 )
 from .onnx_operators import CONVERTERS, Node
-from .onnx_resize import OnnxResize
+from .onnx_resize import emit_resize
 from .onnx_shapes import MOST_ENTRIES, ShapeTensor, evaluate, shape_of
 from .scalars import typed
 from .tensors import agreeing, as_tensor, entries, is_tensor, known_shape, shaped
@@ -92,7 +92,7 @@ class Importer(GraphImporter):
         """Converts ``node`` with one of our converters, or returns None to leave it to TVM."""
         if is_resize(node):
             arguments = node_arguments(node, self.opset, self._numbers)
-            return OnnxResize(self.bb, label, self._tensor(node.input[0]), arguments).emit()
+            return emit_resize(self.bb, label, self._tensor(node.input[0]), arguments)
         if convert := CONVERTERS.get(node.op_type):
             return convert(Node(node, label, self.opset, self.bb, self._tensor, self._numbers))
         return None

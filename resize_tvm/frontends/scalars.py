@@ -2,7 +2,7 @@
 
 Relax evaluates such expressions on the host, and allows no calls such as ``floor`` in them. So
 rounding is written with casts. Where it is exact, it is written in integers, since TVM can then
-prove two lengths equal: floor(h * 1.5) becomes h * 3 // 2.
+prove two lengths equal: floor(h * 0.5) becomes h // 2.
 """
 
 from __future__ import annotations
@@ -161,15 +161,20 @@ def _round_operands(rounded: Callable[[Expr], Expr], extreme: Expr) -> Expr:
 def scaled_length(n: Expr, scale: Expr, dtype: str) -> Expr:
     """Returns the floor of ``n * scale``, with the product rounded to ``dtype`` first."""
     product = calculate("mul", n, scale, dtype)
-    return whole("floor" if is_symbolic(product) and _exact(product) else "trunc", product)
+    length = whole("floor" if is_symbolic(product) and _exact(product) else "trunc", product)
+    return select(compare(operator.eq, scale, 1), n, length)
+
+
+def stays_whole(factor: Fraction, dtype: str) -> bool:
+    """Whether floats multiply lengths by ``factor`` exactly, for float32 up to 2^24 in and out."""
+    top, bottom = (part // (part & -part) for part in factor.as_integer_ratio())
+    if dtype == "float64":
+        return bottom == 1 and top < 2**26
+    return (factor.denominator == 1 and top < 16) or top == bottom == 1
 
 
 def _exact(value: Expr) -> tuple[Expr, Fraction] | None:
-    """Splits ``value`` into (integer expression, constant factor) if floats compute it exactly.
-
-    That needs a factor of at most four significant bits, so that float32 holds its product with any
-    length up to 2^20. Returns None otherwise.
-    """
+    """Splits ``value`` into (integer expression, constant factor) if it `stays_whole`."""
     if isinstance(value, tirx.Cast):
         inner = value.value
         return _exact(inner) if is_real(inner) else (inner.astype("int64"), Fraction(1))
@@ -181,5 +186,4 @@ def _exact(value: Expr) -> tuple[Expr, Fraction] | None:
     if is_symbolic(b) or not 2**-27 <= plain(b) <= 2**27 or (found := _exact(a)) is None:
         return None
     factor = found[1] * Fraction(plain(b)) ** (-1 if divides else 1)
-    top, bottom = (part // (part & -part) for part in factor.as_integer_ratio())
-    return (found[0], factor) if top < 16 and bottom == 1 else None
+    return (found[0], factor) if stays_whole(factor, element(value)) else None

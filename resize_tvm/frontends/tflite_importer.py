@@ -9,12 +9,12 @@ from tvm import IRModule
 from tvm.relax.frontend.tflite import tflite_frontend as stock
 
 from topi_ref import conventions
+from topi_ref.sizes import is_known
 
-from .._tvm.expressions import Expr, is_symbolic
+from .._tvm.expressions import Expr
 from .._tvm.tflite_frontend import Converter
-from .emit import emit_spec, naming, stand_in
+from .emit import Emitter, naming
 from .extras import require
-from .tensors import dtype_of, shaped
 from .tflite_nodes import parsed, resize_arguments, tensor_name
 
 
@@ -23,18 +23,17 @@ class ResizeConverter(Converter):
 
     def convert_resize_bilinear(self, op: Any) -> Expr:
         images, sizes = self.get_input_tensors(op)
-        with naming(
-            f"{self.get_op_code_str(op)} node {tensor_name(self.subgraph, op.Outputs(0))!r}"
-        ):
+        label = f"{self.get_op_code_str(op)} node {tensor_name(self.subgraph, op.Outputs(0))!r}"
+        with naming(label):
             if self.has_expr(sizes.tensor_idx) and not sizes.buffer.DataLength():
                 raise ValueError("its size is computed when the model runs, and must be a constant")
             size = self.get_tensor_value_or_prefetched(sizes).tolist()
-            data, shape = shaped(self.bb, self.get_tensor_expr(images))
-            if any(map(is_symbolic, shape[1:3])):
+            emitter = Emitter(self.bb, label, self.get_tensor_expr(images))
+            if not is_known(*emitter.shape[1:3]):
                 raise ValueError("the height and the width of its input must be known")
             arguments = resize_arguments(self.model, op) or {}
-            spec = conventions.tflite([*map(stand_in, shape)], dtype_of(data), size, **arguments)
-            return emit_spec(self.builder, data, spec)
+            outline = conventions.tflite.outline(emitter.shape, emitter.dtype, size, **arguments)
+            return emitter.emit(outline)
 
     convert_resize_nearest_neighbor = convert_resize_bilinear
 

@@ -41,6 +41,7 @@ from torch.overrides import has_torch_function_unary
 from topi_ref import conventions
 from topi_ref.conventions import torch_rules
 from topi_ref.conventions.arguments import as_length
+from topi_ref.sizes import variable
 
 from ..runtime import interpolate as runtime
 from ..runtime.formats import FIRST, LAST, gives_channels_last, is_channels_last
@@ -171,23 +172,17 @@ def _untracked(x: Any) -> Any:
 def _fake_forward(x: Any, size: Any, scales: Any, mode: str, *options: Any) -> Any:
     corners, antialias, channels_last = options
     lengths = x.shape[2:]
-    # Check the arguments. A symbolic length is replaced by a valid one, and checked at run time.
-    conventions.torch(
-        [n if _are_known(n) else 1 for n in x.shape[:2]]
-        + [n if _are_known(n) else _some_length(scales) for n in lengths],
+    # Check the arguments. A symbolic length is checked at run time.
+    conventions.torch.outline(
+        [n if _are_known(n) else variable("n") for n in x.shape],
         x.dtype,
-        size and [m if _are_known(m) else 1 for m in size],
+        size and [m if _are_known(m) else variable("m") for m in size],
         *(scales, mode, corners, None, antialias),
     )
     if size is None:
         pairs = zip(lengths, scales, strict=True)
         size = [n * int(s) if s == int(s) else torch.sym_int(n * s) for n, s in pairs]
     return _like_result(_in_format(x, mode, channels_last), size, mode)
-
-
-def _some_length(scales: Sequence[float] | None) -> int:
-    """Return an input length that none of ``scales`` shrinks to 0."""
-    return max([1, *(int(1 / scale) + 1 for scale in scales or () if scale > 0)])
 
 
 def _fake_backward(gradient: Any, lengths: Any, size: Any, scales: Any, mode: str, *_: Any) -> Any:

@@ -24,11 +24,12 @@ import numpy as np
 from tvm import te, tirx
 
 from topi_ref.spec import FLOATS, Spec
-from topi_ref.spec.axis import Lattice
+from topi_ref.spec.lattice import Lattice
 from topi_ref.spec.rule import Rule
 
 from .._tvm.expressions import Expr, clamp, int64
-from ..compute.taps import Taps, table, window_end
+from ..compute.tables import table
+from ..compute.taps import Taps, window_end
 from ..plan.plan import MOST_UNROLLED, Pass, Plan
 
 _FINEST = 2**27

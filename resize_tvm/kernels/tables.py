@@ -8,25 +8,27 @@ from typing import NamedTuple
 import numpy as np
 from tvm import s_tir, te, tirx
 
+from topi_ref.conventions.formulas import Formula
 from topi_ref.sizes import Size
-from topi_ref.spec.axis import Lattice
+from topi_ref.spec.lattice import Lattice
 from topi_ref.spec.rule import Rule
 
 from .._tvm.functions import size_vars
 from ..compute.taps import FIXED_WEIGHTS, compute_taps
-from ..plan.plan import Pass, TorchNearest
+from ..plan.plan import Pass
 from ..plan.program import Array, Call
 from .gradient import transposed_weights, window_starts
 
 _SIZES = ("n", "m", "span", "width", "first", "count", "align", *Lattice._fields)
+_PARAMETERS = ("parameter0", "parameter1", "parameter2")
 
 
 class ComputeTaps(NamedTuple):
     """The routine that fills the tables of one axis. The coordinate map is among its arguments.
 
-    ``nudged`` says that it takes a table of window corrections. ``torch_nearest`` is the pass's
-    `TorchNearest.real`, or empty. If ``transposed`` names a dtype, the routine stores only the
-    weights of the transposed pass, for a gradient, in that dtype.
+    ``nudged`` says that it takes a table of window corrections. ``formula`` is the name of the
+    pass's formula, or empty, and ``parameters`` their number. If ``transposed`` names a dtype, the
+    routine stores only the weights of the transposed pass, for a gradient, in that dtype.
     """
 
     filter: str
@@ -36,23 +38,22 @@ class ComputeTaps(NamedTuple):
     cubic_a: float
     weights: str
     nudged: bool
-    torch_nearest: str
+    formula: str
+    parameters: int
     phases: tuple[int, str]
     transposed: str = ""
 
-    def compute(self) -> tirx.PrimFunc:
-        """The function before it is scheduled."""
-        sizes = size_vars(*_SIZES, "small_kernel", "scale")
-        n, m, span, width, first, count, align, *grid, small_kernel, scale = sizes
+    def compute(self, serial: bool = False) -> tirx.PrimFunc:
+        """The function before it is scheduled. ``serial`` says that one CPU thread will run it."""
+        given = size_vars(*_SIZES, *_PARAMETERS[: self.parameters])
+        n, m, span, width, first, count, align, *grid = given[: len(_SIZES)]
         options = self.edge, self.rounding, self.cubic_a, *self.phases
         rule = Rule(self.filter, self.coordinates, False, *options)
-        picks = (
-            TorchNearest(self.torch_nearest, small_kernel, scale) if self.torch_nearest else None
-        )
-        each = Pass(0, rule, n, m, Lattice(*grid), span, False, first, count, torch_nearest=picks)
+        formula = Formula(self.formula, tuple(given[len(_SIZES) :])) if self.formula else None
+        each = Pass(0, rule, n, m, Lattice(*grid), span, False, first, count, formula=formula)
         nudges = te.placeholder((m, 2), "int32", "nudges") if self.nudged else None
-        taps = compute_taps(each, width, self.weights, nudges, align)
-        given, made = sizes[: None if picks else len(_SIZES)], [*taps]
+        taps = compute_taps(each, width, self.weights, nudges, align, serial=serial)
+        made = [*taps]
         if self.transposed:
             given += size_vars("readers")
             start = te.placeholder((n,), "int32", "first_reader")
@@ -61,7 +62,7 @@ class ComputeTaps(NamedTuple):
 
     def func(self) -> tirx.PrimFunc:
         """The function for a CPU. The long loop, over outputs, is innermost, so LLVM vectorizes."""
-        sch = s_tir.Schedule(self.compute())
+        sch = s_tir.Schedule(self.compute(serial=True))
         for block in sch.get_child_blocks(sch.get_sblock("root")):
             if (name := sch.get(block).name_hint) in ("total", "low", "high", "weights"):
                 outputs, taps = sch.get_loops(block)
@@ -77,7 +78,8 @@ def axis_tables(
     """The tables of a pass, named as in `Taps` and ``width`` taps wide, and their setup call."""
     if each.transposes:
         return _transposed_tables(each, each.transposes, width, weights)
-    rule, count, picks = each.rule, each.count, each.torch_nearest
+    rule, count = each.rule, each.count
+    formula, parameters = each.formula or ("", ())
     tables = {"start": Array((count,), "int32")}
     if rule.filter == "nearest":
         weights = ""
@@ -89,15 +91,14 @@ def axis_tables(
         tables["inside"] = Array((count,), "int8")
     arguments = {**tables, "n": each.n, "m": each.m, "span": each.span, "width": width}
     arguments.update(each.lattice._asdict(), first=each.first, count=count, align=align)
-    if picks:
-        arguments |= {"small_kernel": picks.small_kernel, "scale": picks.step}
+    arguments.update(zip(_PARAMETERS, parameters, strict=False))
     if each.nudges:
         moves, dense = np.array(each.nudges), np.zeros((each.m, 2), "int32")
         dense[moves[:, 0]] = moves[:, 1:]
         arguments["nudges"] = Array((each.m, 2), "int32", dense)
-    coordinates = rule.coordinates if picks or rule.extrapolates or rule.phases else "half_pixel"
+    coordinates = rule.coordinates if rule.extrapolates or rule.phases else "half_pixel"
     kind = rule.filter, coordinates, rule.edge, rule.rounding, rule.cubic_a, weights
-    rounding = bool(each.nudges), picks.real if picks else "", (rule.phases, rule.precision)
+    rounding = bool(each.nudges), formula, len(parameters), (rule.phases, rule.precision)
     return tables, Call(ComputeTaps(*kind, *rounding), arguments)
 
 

@@ -1,7 +1,7 @@
 """`Plan`: one resize as every kernel and schedule reads it.
 
-A `Spec` says what a resize of fixed lengths computes. A plan says the same for lengths that may be
-symbols. It adds what surrounds the resize: strides, a crop of the result, and an epilogue.
+A `Spec` or an `Outline` says what a resize computes. A plan's lengths may be symbols too, and it
+adds what surrounds the resize: strides, a crop of the result, and an epilogue.
 
 Note [Same bytes]
 -----------------
@@ -19,33 +19,20 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from topi_ref.conventions.formulas import Formula, corrected
+from topi_ref.conventions.outline import AxisOutline, Outline
 from topi_ref.sizes import Size, decided, is_known, minimum
 from topi_ref.spec import FLOATS, TWO_PASS, Spec
-from topi_ref.spec.axis import Lattice
+from topi_ref.spec.axis import Axis
+from topi_ref.spec.lattice import Lattice
 from topi_ref.spec.rule import Rule
 
-from .geometry import Ratio, lattice_of, span_of
 from .program import Array
 
 MOST_UNROLLED = 4
 """Windows of up to this many taps are unrolled, which is several times faster than a loop."""
 _FIT_FLOAT32 = ("float16", "bfloat16", "float32", "int8", "uint8")
 _MOST_FLOAT32_TAPS = 512  # a longer float32 sum can drift past 1e-5 of the data's range
-
-
-class TorchNearest(NamedTuple):
-    """Marks a nearest pass whose samples are picked by torch's floating-point formulas.
-
-    ``real`` is the float type in which torch's CPU kernels compute positions, or "cuda" for torch's
-    CUDA formula in float32. On the CPU, ``small_kernel`` is true where torch runs its channels-last
-    kernel, which it also uses for small results. For CUDA it is true for a 2-D resize, whose kernel
-    copies an axis of unchanged length. ``step`` holds the bits of the float64 1 / scale_factor, or
-    0 if the step comes from the lengths.
-    """
-
-    real: str
-    small_kernel: Size
-    step: Size
 
 
 class Pass(NamedTuple):
@@ -55,7 +42,7 @@ class Pass(NamedTuple):
     ``lattice`` is the coordinate map, and ``span`` the most samples in any window.
 
     A library's rounding may move some windows from where the coordinate map puts them, as listed
-    in the window corrections (``nudges``) or computed by ``torch_nearest``. Two windows are then at
+    in the window corrections (``nudges``) or computed by its ``formula``. Two windows are then at
     most ``slack`` samples farther apart than the map says.
 
     In a gradient, ``transposes`` is the forward pass. See Note [Transposed passes].
@@ -72,31 +59,28 @@ class Pass(NamedTuple):
     count: Size  # type: ignore[assignment]
     slack: Size = 0
     nudges: tuple[tuple[int, int, int], ...] = ()
-    torch_nearest: TorchNearest | None = None
+    formula: Formula | None = None
     transposes: Pass | None = None
 
     @classmethod
-    def between(
-        cls,
-        axis: int,
-        rule: Rule,
-        n: Size,
-        m: Size,
-        ratio: Ratio | None = None,
-        region: Sequence[Size] = (),
-        scaled: bool = False,
-    ) -> Pass:
-        """The pass from ``n`` samples to ``m`` under ``rule``.
+    def of(cls, outline: AxisOutline, order: Sequence[int] | None = None) -> Pass:
+        """The pass of a whole axis, in a plan whose axes are permuted to ``order``."""
+        axis, rule, n, m, lattice, span, shrinks, slack, formula = outline
+        axis = order.index(axis) if order else axis
+        return cls(axis, rule, n, m, lattice, span, shrinks, 0, m, slack, (), formula)
 
-        ``ratio`` is the distance between outputs, in input samples, and defaults to n / m.
-        ``scaled`` says that m was computed from it. ``region`` is as for `lattice_of`.
-        """
-        p, q = ratio = ratio or (n, m)
-        shrinks = m < n
-        if scaled and is_known(p, q) and not q < p < 1.001 * q:  # Near 1, m may round to n.
-            shrinks = p > q
-        grid = lattice_of(rule, n, m, ratio, region)
-        return cls(axis, rule, n, m, grid, span_of(rule, ratio), shrinks, 0, m)
+    @property
+    def is_fixed(self) -> bool:
+        """Whether the windows depend on no symbol."""
+        parameters = self.formula.parameters if self.formula else ()
+        return is_known(self.n, self.m, *self.lattice, *parameters)
+
+    def evaluated(self) -> Pass:
+        """This pass, with window corrections in place of a formula whose sizes are all numbers."""
+        if not self.formula or not self.is_fixed:
+            return self
+        axis = corrected(Axis.on(self.axis, self.m, self.rule, self.lattice), self.n, self.formula)
+        return self._replace(span=axis.span, slack=2 * axis.slack, nudges=axis.nudges, formula=None)
 
     @property
     def width(self) -> Size:
@@ -152,19 +136,18 @@ class Plan(NamedTuple):
     alpha: int | None = None
 
     @classmethod
-    def of(cls, spec: Spec | Plan, order: Sequence[int] | None = None) -> Plan:
+    def of(cls, spec: Spec | Outline | Plan, order: Sequence[int] | None = None) -> Plan:
         """The plan of ``spec``, with its axes permuted to ``order``. A plan is returned as is."""
         if isinstance(spec, Plan):
             return spec
-        passes = []
-        for a in spec.axes:
-            n, m, axis = spec.shape[a.axis], a.length, order.index(a.axis) if order else a.axis
-            geometry, slack = (a.lattice, a.span, m < n), 2 * a.slack if a.nudges else 0
-            passes.append(Pass(axis, a.rule, n, m, *geometry, 0, m, slack, a.nudges))
+        if isinstance(spec, Outline):
+            passes = [Pass.of(axis, order) for axis in spec.axes]
+        else:
+            passes = [_corrected_pass(axis, spec.shape[axis.axis], order) for axis in spec.axes]
         shape = tuple([spec.shape[axis] for axis in order]) if order else spec.shape
         alpha = order.index(spec.alpha) if order and spec.alpha is not None else spec.alpha
         values = spec.arithmetic, spec.fill, spec.out_dtype
-        return cls(shape, spec.dtype, tuple(passes), *values, alpha=alpha)
+        return cls(shape, spec.dtype, tuple(passes), *values, None, None, None, alpha)
 
     def windowed(self, window: Mapping[int, tuple[Size, Size]]) -> Plan:
         """The plan of a crop of the result. ``window`` maps resized axes to ``(first, count)``."""
@@ -250,6 +233,12 @@ class Plan(NamedTuple):
         for each in self.passes:
             long |= (each.span > _MOST_FLOAT32_TAPS) & (each.n > _MOST_FLOAT32_TAPS)
         return long
+
+
+def _corrected_pass(axis: Axis, n: int, order: Sequence[int] | None) -> Pass:
+    m, place = axis.length, order.index(axis.axis) if order else axis.axis
+    geometry = axis.lattice, axis.span, m < n
+    return Pass(place, axis.rule, n, m, *geometry, 0, m, 2 * axis.slack, axis.nudges)
 
 
 def dense_strides(shape: Sequence[Size], order: Sequence[int] | None = None) -> tuple[Size, ...]:

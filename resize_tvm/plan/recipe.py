@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import json
-from functools import lru_cache
 from typing import NamedTuple
 
 from topi_ref import conventions
-from topi_ref.conventions import pillow_rules
-from topi_ref.sizes import Size, is_known, minimum, round_up, select
-from topi_ref.spec import Spec
+from topi_ref.conventions.outline import resample
+from topi_ref.sizes import Size, minimum, round_up, select
+from topi_ref.spec.rule import Rule
 
 from .placement import Placement, by_shorter_side, fitted
 from .plan import Pass, Plan
-from .torch_passes import takes_small_kernel, torch_pass
 
 FORMAT_VERSION = 2
 """Version 1 ends at ``layout``. The defaults of the later fields keep its meaning."""
@@ -23,12 +21,7 @@ _FACTORS = {"multiply": (1 / 255,), "divide": (3, 1 / 765), "none": ()}
 torchvision's ``ToDtype`` multiplies by 1 / 255 and its ``ToTensor`` divides by 255, which rounds
 half of the bytes otherwise. The two factors of "divide" give that quotient exactly, for every byte.
 """
-_ROUNDED_BY_SIZE = {
-    "torch": (),
-    "pillow": ("nearest", "box"),
-    "opencv": ("nearest", "nearest-exact"),
-}
-"""The modes whose samples depend on a library's float rounding, and so need fixed lengths."""
+_COPY = Rule("nearest", "asymmetric")
 
 
 class Packing(NamedTuple):
@@ -46,7 +39,7 @@ class Packing(NamedTuple):
 class Recipe(NamedTuple):
     """The arguments of a `Preprocess`, after checking.
 
-    ``mode`` is the library's own name for the filter. ``release`` is Pillow's version, or empty.
+    ``mode`` is the library's own name for the filter. ``release`` is its version, or empty.
     ``pad``, ``mean`` and ``std`` have one value or one for each channel.
 
     Only another library's pipeline sets the rest: a ``size`` of None keeps the image's, ``scaling``
@@ -134,62 +127,35 @@ class Recipe(NamedTuple):
             Placement.framed(columns, frame[1], self.anchor, crops=crops, pads=pads),
         )
 
-    def spec(self, shape: tuple[int, int, int], size: tuple[int, int]) -> Spec:
-        """The library's resize of an HWC array to a height and a width."""
-        if self.like == "pillow":
-            return conventions.pillow(shape, "uint8", size[::-1], self.mode, version=self.release)
-        if self.like == "opencv":
-            return conventions.opencv(shape, "uint8", size[::-1], interpolation=self.mode)
-        batch = 1, shape[2], *shape[:2]
-        spec = conventions.torch(batch, "uint8", size, mode=self.mode, antialias=self.antialias)
-        return Spec(shape, "uint8", tuple(a.moved(a.axis - 2) for a in spec.axes), spec.arithmetic)
-
-    def takes_symbols(self, height: Size, width: Size, channels: int) -> bool:
-        """Whether the plan that `resize` makes for symbolic lengths is right for this image."""
-        if self.mode in _ROUNDED_BY_SIZE[self.like]:
-            return False
-        # OpenCV has special code for halving. It rounds as linear does only for 1, 3 or 4 channels.
-        area, odd = self.mode == "area", channels not in (1, 3, 4)
-        if self.like != "opencv" or not (area or (odd and self.mode.startswith("linear"))):
-            return True
-        if not is_known(height, width):
-            return False
-        rows, columns = (each.resized for each in self.placements(height, width))
-        grows = rows > height or columns > width
-        return (height, width) != (2 * rows, 2 * columns) and not (area and grows)
-
-    def height_goes_first(self, height: Size, width: Size) -> Size:
-        """Whether the library resizes the height before the width, which changes its bytes."""
-        if self.like != "pillow":
-            return False
-        size = [each.resized for each in self.placements(height, width)]
-        return pillow_rules.height_goes_first((height, width), size, self.release)
-
-    def resize(
-        self, shape: tuple[Size, Size, int], height_first: bool, channels_last: Size = False
-    ) -> Plan:
+    def resize(self, shape: tuple[Size, Size, int], channels_last: Size = False) -> Plan:
         """The plan that resizes a dense HWC array, cropped to the part that the recipe keeps.
 
-        ``channels_last`` says that torch would see more than three channels in that format.
+        ``channels_last`` says that torch would see the channels in that format. Where the library
+        chooses its method by the lengths, this branches on them. See Note [Symbolic planning].
         """
         places = self.placements(*shape[:2])
-        size = places[0].resized, places[1].resized
-        exact = self.like != "torch" and is_known(*shape) and size != shape[:2]
-        spec = self.spec(shape, size) if exact else _sample(self)
-        rule = spec.axes[0].rule
-        passes = {a: Pass.between(a, rule, shape[a], size[a]) for a in (0, 1)}
-        if exact:  # A spec leaves out an axis that it would only copy, but a crop needs the pass.
-            passes |= {each.axis: each for each in Plan.of(spec).passes}
-        elif self.like == "torch":
-            small = takes_small_kernel(1, size, False) | channels_last
-            options = {"dtype": "uint8", "align_corners": False, "small_kernel": small}
-            passes = {a: torch_pass(a, rule, shape[a], size[a], None, **options) for a in passes}
-        order = (passes[0], passes[1]) if height_first else (passes[1], passes[0])
-        plan = Plan(shape, "uint8", order, spec.arithmetic, 0, "uint8")
+        plan = self._library_plan(shape, places[0].resized, places[1].resized, channels_last)
+        if len(plan.passes) < 2:  # A convention omits an axis that is copied, but a crop needs it.
+            rule = plan.passes[0].rule if plan.passes else _COPY
+            passes = {a: Pass.of(resample(a, rule, shape[a], shape[a])) for a in (1, 0)}
+            passes |= {each.axis: each for each in plan.passes}
+            plan = plan._replace(passes=tuple(passes.values()))
+            plan = plan._replace(arithmetic="real") if plan.gathers else plan
         return plan.windowed({axis: (p.first, p.count) for axis, p in enumerate(places)})
 
-
-@lru_cache(maxsize=64)
-def _sample(recipe: Recipe) -> Spec:
-    """The spec at an arbitrary size, to read off the rule and arithmetic that all sizes share."""
-    return recipe.spec((7, 7, 3), (5, 5))
+    def _library_plan(self, shape: tuple[Size, ...], rows: Size, columns: Size, last: Size) -> Plan:
+        given = shape, "uint8", (columns, rows)
+        if self.like == "pillow":
+            return Plan.of(conventions.pillow.outline(*given, self.mode, version=self.release))
+        if self.like == "opencv":
+            version = self.release or 5  # A recipe with no release was stored for OpenCV 5.
+            return Plan.of(conventions.opencv.outline(*given, 0, 0, self.mode, version))
+        outline = conventions.torch.outline(
+            (1, shape[2], *shape[:2]),
+            "uint8",
+            (rows, columns),
+            mode=self.mode,
+            antialias=self.antialias,
+            channels_last=last,
+        )
+        return Plan.of(outline, (2, 3, 1))  # The order leaves out the batch.

@@ -6,13 +6,14 @@ import json
 from dataclasses import astuple
 from typing import Any
 
-from topi_ref.sizes import Symbol, symbol, translate
-from topi_ref.spec.axis import Lattice
+from topi_ref.conventions.formulas import Formula
+from topi_ref.sizes import Symbol, equal, select, symbol, translate
+from topi_ref.spec.lattice import Lattice
 from topi_ref.spec.rule import Rule
 
-from .plan import Pass, Plan, TorchNearest
+from .plan import Pass, Plan
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def to_json(plan: Plan) -> str:
@@ -34,7 +35,7 @@ def to_json(plan: Plan) -> str:
 def from_json(text: str) -> Plan:
     """Read what `to_json` wrote."""
     document, symbols = json.loads(text), list[Symbol]()
-    if document["version"] != FORMAT_VERSION:
+    if document["version"] not in (1, FORMAT_VERSION):
         raise ValueError(
             f"the module has plans of version {document['version']}: upgrade resize-tvm"
         )
@@ -52,6 +53,17 @@ def from_json(text: str) -> Plan:
         for axis, rule, n, m, grid, *rest in map(list[Any], plan.passes)
     ]
     for k, each in enumerate(passes):
-        if each.torch_nearest:
-            passes[k] = each._replace(torch_nearest=TorchNearest(*each.torch_nearest))
+        if each.formula:
+            formula = _from_version_1(each) if document["version"] == 1 else Formula(*each.formula)
+            passes[k] = each._replace(formula=formula)
     return plan._replace(passes=tuple(passes))
+
+
+def _from_version_1(each: Any) -> Formula:
+    """Version 1 had only torch's nearest, as its float type, its choice of kernel and its step."""
+    real, small, step = each.formula
+    double = real == "float64" and select(small, 0, 1)
+    if each.rule.coordinates != "asymmetric":
+        return Formula("torch_nearest_exact", (step, double, small))
+    shortcut = small & (equal(each.m, each.n) | equal(each.m, 2 * each.n))
+    return Formula("torch_nearest", (step, double, shortcut))

@@ -8,7 +8,6 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import PIL
 
 from topi_ref.conventions import opencv_rules, pillow_rules, torch_rules
 from topi_ref.conventions.arguments import as_flag, as_integer, as_length, as_number, as_option
@@ -115,7 +114,8 @@ def checked_values(given: Recipe) -> Recipe:
 def with_filter(given: Recipe, like: str) -> Recipe:
     """Check and convert ``mode`` and ``antialias``, as options of the library ``like``."""
     mode, antialias = _filter(like, given.mode, given.antialias)
-    release = PIL.__version__ if like == "pillow" else ""
+    installed = {"pillow": pillow_rules.installed_pillow, "opencv": opencv_rules.installed_opencv}
+    release = installed[like]() if like in installed else ""
     return given._replace(like=like, release=release, mode=mode, antialias=antialias)
 
 

@@ -7,11 +7,9 @@ from typing import Any
 
 from tvm import te, topi
 
-from topi_ref.sizes import is_known
 from topi_ref.spec.axis import check_length
 
 from .._tvm.expressions import is_symbolic, plain
-from ..compute.planned import Variables
 from ..compute.preprocessing import compute_preprocess
 from ..plan.recipe import Recipe
 from .images import check_channels
@@ -40,9 +38,3 @@ def _check(image: Any, recipe: Recipe) -> None:
     for n in shape[:2]:
         if not is_symbolic(n):
             check_length("the image's length", n)
-    sizes = Variables().lengths("n", shape)
-    if not is_known(*sizes) and not recipe.takes_symbols(*sizes):
-        raise ValueError(
-            f"{recipe.like}'s mode {recipe.mode} needs a te.Tensor of fixed lengths, "
-            "since that library rounds in other ways at other sizes"
-        )

@@ -1,7 +1,6 @@
 """Running a recipe, on this CPU or on the image's GPU.
 
-A recipe is planned once for each `Packing`, with the image's size and strides as symbols. Only the
-modes that `Recipe.takes_symbols` rules out are planned for each size.
+A recipe is planned once for each `Packing`, with the image's size and strides as symbols.
 """
 
 from __future__ import annotations
@@ -31,11 +30,10 @@ def run(recipe: Recipe, pixels: Pixels, result: int) -> None:
     _, array, address, packing, height, width, *_ = pixels
     sizes, place = pixels[4:], Place.find(array)
     setting = recipe, packing, place, recent_thread_count() == 1
-    symbolic = recipe.takes_symbols(height, width, packing.channels)
-    if symbolic and _any_size(*setting, _SIZES).run(address, result, sizes):
+    if _any_size(*setting, _SIZES).run(address, result, sizes):
         return
     # A CPU that has no kernel for the symbolic plan has none for fixed sizes either.
-    if (place or not symbolic) and _one_size(*setting, sizes).run(address, result, ()):
+    if place and _one_size(*setting, sizes).run(address, result, ()):
         return
     if place:
         raise ValueError(

@@ -13,7 +13,7 @@ from .._tvm.expressions import itemsize
 from ..backends.lower import try_lower
 from ..devices.targets import host_target
 from ..plan.plan import Plan, dense_strides
-from ..plan.torch_passes import Scale, Variant
+from ..plan.torch_passes import Variant
 from .arrays import Kind, Order
 from .cuda.launching import Place
 from .cuda.symbolic import SymbolicLaunches
@@ -52,21 +52,17 @@ class AnySize:
         """Plan with the shape, the strides, the output lengths and the scales as variables."""
         spec, rank, place = self.spec, len(self.spec.shape), self.place
         shape, strides, sizes = ([variable(f"{v}{k}") for k in range(rank)] for v in "nsm")
-        scales = [Scale(*(variable(f"{v}{k}") for v in Scale._fields)) for k in range(2, rank)]
         given = [*shape, *strides, *sizes[2:]]
-        given += [number for scale in scales if self.scaled for number in scale]
-        plan = self._plan([shape[0], spec.shape[1], *shape[2:]], [*strides], sizes[2:], scales)
+        plan = self._plan([shape[0], spec.shape[1], *shape[2:]], [*strides], sizes[2:])
         if place is None:
             return SymbolicProgram(lambda: try_lower(plan, host_target()), given)
         return SymbolicLaunches(lambda: try_lower(plan, place.target), given, place)
 
-    def _plan(
-        self, shape: list[Size], strides: list[Size], sizes: Sequence[Size], scales: Sequence[Scale]
-    ) -> Plan:
+    def _plan(self, shape: list[Size], strides: list[Size], sizes: Sequence[Size]) -> Plan:
         spec, order = self.spec, self.order
         # `interpolate` has checked that each row is contiguous, which fixes the inner strides.
         strides[1], strides[-1] = (1, shape[1]) if order[-1] == 1 else (strides[1], 1)
-        passes = self.variant.passes(shape, order, sizes, scales if self.scaled else None)
+        passes = self.variant.passes(shape, order, sizes)
         out_strides = dense_strides([*shape[:2], *sizes], self.out_order)
         stored, source, result = (tuple(v[k] for k in order) for v in (shape, strides, out_strides))
         return Plan(stored, spec.dtype, passes, spec.arithmetic, 0, spec.dtype, source, result)
@@ -93,9 +89,7 @@ class AnySize:
         if not source or source & self.alignment_mask or (self.place and min(strides) < 0):
             return None
         if self.scaled:
-            each = isinstance(scale_factor, tuple | list)
-            for factor in scale_factor if each else [scale_factor] * len(sizes):
-                given += Scale.of(factor)
+            return None
         if (allocator := self.allocator)[0] != (out_shape := (shape[0], shape[1], *sizes)):
             made = kind.allocator(x, out_shape, self.spec.dtype, self.out_order)
             allocator = self.allocator = out_shape, made

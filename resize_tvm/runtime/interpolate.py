@@ -133,28 +133,22 @@ def _device(layout: Layout) -> str:
 
 
 def _variant(layout: Layout, mode: str, corners: Any, antialias: bool, last: bool) -> Variant:
-    cuda = torch_rules.follows_cuda(_device(layout), layout.dtype, mode)
-    rule = torch_rules.rule(mode, corners, antialias)
-    return Variant(rule, layout.dtype, bool(corners), last, cuda)
+    return Variant(layout.dtype, mode, corners, antialias, last, _device(layout))
 
 
 def _plan_call(x: Any, layout: Layout, *arguments: Any) -> CachedCall:
     """Check the ``arguments`` of `interpolate`, and plan it in full."""
-    size, scale_factor, mode, corners, recompute, antialias = arguments
-    shape, dtype = check_shape(layout.shape), x.dtype if _is_quantized(x) else layout.dtype
+    _, _, mode, _, _, antialias = arguments
+    shape, dtype = layout.shape, x.dtype if _is_quantized(x) else layout.dtype
     last = layout.plain and is_channels_last(shape, layout.strides)
-    torch_rules.rule(mode, corners, antialias)
-    wanted = torch_rules.checked_targets(
-        shape, dtype, size, scale_factor, mode, recompute, antialias
-    )
-    sizes = [m for m, _ in wanted]
+    device = _device(layout)
+    outline = conventions.torch.outline(shape, dtype, *arguments, channels_last=last, device=device)
     # Check the memory first: a spec's window corrections can be as long as an axis.
-    check_room(x, (*shape[:2], *sizes), layout.dtype)
+    check_room(x, outline.out_shape, layout.dtype)
     plain_nearest = mode.startswith("nearest") and not _is_quantized(x)
-    if plain_nearest and max(sizes) >= _LONG:
-        variant = _variant(layout, mode, corners, antialias, last)
-        return _cached_call(LongNearest(shape, wanted, variant), x, layout, mode)
-    spec = conventions.torch(shape, dtype, *arguments, channels_last=last, device=_device(layout))
+    if plain_nearest and max(outline.out_shape[2:]) >= _LONG:
+        return _cached_call(LongNearest(outline), x, layout, mode)
+    spec = outline.spec()
     # A CPU tensor is refused where torch would refuse it. torch needs no kernel for an empty batch
     # or an antialiased copy, and we let nearest take integer masks, which torch wants as floats.
     of_torch = kind_of(x) is TorchTensors and x.is_cpu

@@ -14,7 +14,7 @@ import tvm_ffi
 from tvm import s_tir, tirx
 
 from .._tvm.expressions import Expr, element, is_symbolic
-from ..compute.taps import TABLE
+from ..compute.tables import TABLE
 from ..kernels.gpu.cuda_builder import MOST_NARROW, WARP, with_registers
 from ..kernels.gpu.exact import exactly_rounded
 from ..kernels.gpu.stage import BUSY_THREADS

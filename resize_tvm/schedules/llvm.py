@@ -10,7 +10,7 @@ from tvm import s_tir, tirx
 
 from .._tvm.expressions import Expr
 from ..compute.passes import PASS_AXIS
-from ..compute.taps import TABLE
+from ..compute.tables import TABLE
 from .stock import rewrite_resizes
 
 _MOST_LANES = 16

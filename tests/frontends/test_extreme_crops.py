@@ -1,5 +1,7 @@
 """tf_crop_and_resize with a roi given at run time, whose ends are tiny, huge or of many digits."""
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from models import compiled, resize_model
@@ -35,6 +37,7 @@ def test_the_spec_keeps_each_end_on_its_side_of_the_border():
             ends = np.array([0, m])
             assert outside(axis, n + 1, ends).tolist() == [not 0 <= end <= 1 for end in roi]
             for i, end in zip(ends.tolist(), *crop_regions(roi, 1), strict=True):
+                end = Fraction(*end)
                 assert not 0 <= end <= 1 or abs(axis.origin + i * axis.step - n * end) < 1e-6
 
 

@@ -8,9 +8,9 @@ import tvm
 from tvm import te
 
 from resize_tvm.plan.evaluation import as_expression, as_function
-from resize_tvm.plan.plan import Pass, Plan
+from resize_tvm.plan.plan import Plan
 from resize_tvm.plan.serialization import from_json, to_json
-from resize_tvm.plan.torch_passes import Scale, torch_pass
+from topi_ref import conventions
 from topi_ref.sizes import (
     ceil_div,
     decided,
@@ -22,8 +22,6 @@ from topi_ref.sizes import (
     select,
     variable,
 )
-from topi_ref.spec.axis import Axis
-from topi_ref.spec.rule import COORDINATES, Rule
 
 A, B = variable("a"), variable("b")
 PAIRS = list(itertools.product((-7, 0, 3, 16), (1, 3, 20)))
@@ -60,23 +58,13 @@ def test_only_a_planner_may_branch():
     assert leaves(explore(lambda: decided(A < B, guess=True))) == [True, False]
 
 
-@pytest.mark.parametrize("coordinates", COORDINATES[:-1])
-def test_the_kernels_coordinates_are_the_specs(coordinates):
-    rule = Rule("cubic", coordinates, antialias=coordinates != "align_corners")
-    for n, m in [(1, 1), (7, 1), (1, 4), (5, 13), (13, 5)]:
-        ours, theirs = Pass.between(0, rule, n, m), Axis.bind(0, rule, n, m)
-        origin, step, stretch, unit = ours.lattice
-        wanted = theirs.origin * unit, theirs.step * unit, theirs.stretch * unit
-        assert (origin, step if m > 1 else wanted[1], stretch, ours.span) == (*wanted, theirs.span)
-
-
 def test_a_symbolic_plan_survives_json():
-    options = {"dtype": "uint8", "align_corners": False, "small_kernel": B <= 128}
-    passes = (
-        torch_pass(1, Rule("nearest", "asymmetric"), A, B, Scale.of(0.7), **options),
-        Pass.between(0, Rule("cubic", "tf_crop_and_resize"), 9, A, None, (A, 10, B, 10)),
-    )
-    plan = Plan((9, A), "uint8", passes, "real", float("inf"), "float32")
-    assert from_json(to_json(plan)) == plan
+    crop = {"coordinate_transformation_mode": "tf_crop_and_resize", "roi": [0.1, 0.7]}
+    for outline in (
+        conventions.torch.outline((1, 1, A, 9), "uint8", (B, 4)),
+        conventions.onnx.outline((A,), "float32", sizes=[B], extrapolation_value=np.inf, **crop),
+    ):
+        plan = Plan.of(outline)
+        assert from_json(to_json(plan)) == plan
     with pytest.raises(ValueError, match="upgrade"):
-        from_json(to_json(plan).replace('"version": 1', '"version": 2'))
+        from_json(to_json(plan).replace('"version": 2', '"version": 3'))

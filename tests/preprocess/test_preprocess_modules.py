@@ -99,7 +99,13 @@ def test_schedule_with_fixed_lengths(chained, row_kernels):
         ({}, (1, 9, 9, 3), "uint8", None, r"\(height, width, channels\)"),
         ({}, (3, 9, 9), "uint8", None, "9 channels"),
         ({}, (9, 9, 3), "uint8", (0, 0, 4, 4), "takes no box"),
-        ({"like": "pillow", "mode": "box"}, (tirx.Var("h", "int64"), 9, 3), "uint8", None, "fixed"),
+        (
+            {"like": "pillow", "mode": "nearest"},
+            (tirx.Var("h", "int64"), 9, 3),
+            "uint8",
+            None,
+            "fixed",
+        ),
     ],
 )
 def test_refusals(options, shape, dtype, box, reason):

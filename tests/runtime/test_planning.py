@@ -10,11 +10,9 @@ import torch
 import torch.nn.functional as F
 
 import resize_tvm
-from resize_tvm.plan.torch_passes import torch_pass
 from resize_tvm.runtime import interpolate as runtime
 from resize_tvm.runtime import kernel as kernel_module
 from topi_ref import assert_matches, conventions
-from topi_ref.conventions import torch_rules
 
 HUGE = (2**24, 4096)  # 64 GiB of bytes
 
@@ -43,7 +41,7 @@ def _gradient():
 
 
 def _kernel():
-    spec = conventions.torch((1, 1, 4, 4), "uint8", HUGE, mode="bilinear")
+    spec = conventions.torch((1, 1, 4, 4), "uint8", HUGE, mode="bilinear", antialias=True)
     return resize_tvm.build(spec)(np.zeros(spec.shape, "uint8"))
 
 
@@ -66,7 +64,7 @@ def test_a_result_that_cannot_be_allocated_is_refused_before_planning(call, monk
     def planned(*_):
         pytest.fail("the work was planned")
 
-    monkeypatch.setattr("topi_ref.conventions.torch_rules._nearest_picks", planned)
+    monkeypatch.setattr("topi_ref.conventions.outline.corrected", planned)
     monkeypatch.setattr("resize_tvm.preprocess.Preprocess._run", planned)
     monkeypatch.setattr(kernel_module.Binder, "bind", planned)
     before = resource.getrlimit(resource.RLIMIT_DATA)
@@ -90,17 +88,6 @@ def test_nearest_on_a_long_axis_has_torchs_picks_and_lists_none(shape, options, 
     x = torch.arange(np.prod(shape), dtype=torch.float32).reshape(shape)
     assert torch.equal(resize_tvm.interpolate(x, **options), F.interpolate(x, **options))
     assert [any(each.nudges for each in plan.passes) for plan in plans] == [False]
-
-
-@pytest.mark.parametrize("kernel", ["float32", "channels_last", "cuda"])
-@pytest.mark.parametrize("exact", [False, True])
-def test_the_slack_of_a_long_axis_bounds_torchs_rounding(kernel, exact):
-    n, m = 2**27 - 1, 300_007
-    rule = torch_rules.rule("nearest-exact" if exact else "nearest")
-    each = torch_pass(0, rule, n, m, None, dtype="float32", align_corners=False, small_kernel=False)
-    picks = torch_rules._nearest_picks(n, m, None, exact, kernel).astype("int64")
-    moved = picks - (2 * np.arange(m) + exact) * n // (2 * m)
-    assert 1 < np.ptp(moved) <= each.slack <= 128
 
 
 def test_an_interrupt_anywhere_leaves_the_caches_working(rng, plans):

@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from ..spec import FLOATS, Spec, check_shape, dtype_name
-from ..spec.axis import Axis
+from ..sizes import Size, is_known
+from ..spec import FLOATS, dtype_name
 from ..spec.rule import Rule
-from ..spec.windows import nudged_to
-from .arguments import as_flag, as_integer, as_list, as_option
+from .arguments import as_flag, as_integer, as_list, as_option, as_shape, cached
+from .formulas import Formula, drift
+from .outline import Outline, convention, outline, resample
 
 RULES = {
     "nearest": Rule("nearest", "tf_half_pixel_for_nn"),
@@ -31,36 +30,38 @@ _SYNONYMS = {
 }
 
 
+@cached
 def rule(method: Any, antialias: bool = True) -> Rule:
     """Returns the `Rule` of a method, given by name or as a ``ResizeMethod``."""
     given = _SYNONYMS.get(method, method) if isinstance(method, str) else method
-    name = as_option("method", getattr(given, "value", given), tuple(RULES))
+    name = as_option("method", given, tuple(RULES))
     if not as_flag("antialias", antialias) or name == "area":
         return RULES[name]
     return replace(RULES[name.removesuffix("-pytorch")], antialias=True)
 
 
-def _axis(position: int, chosen: Rule, n: int, m: int) -> Axis:
-    axis = Axis.bind(position, chosen, n, m)
-    if chosen.filter != "nearest":
-        return axis
-    # XLA replaces the division by m with a multiplication by 1 / m, and folds that into n first.
-    step = np.float32(n) * (np.float32(1) / np.float32(m))
-    picks = np.floor((np.arange(m, dtype=np.float32) + np.float32(0.5)) * step)
-    return nudged_to(axis, n, picks, picks)
-
-
+@convention
 def jax(
-    shape: Sequence[int], dtype: Any, out_shape: Sequence[int], method: Any, antialias: bool = True
-) -> Spec:
+    shape: Sequence[Size],
+    dtype: Any,
+    out_shape: Sequence[Size],
+    method: Any,
+    antialias: bool = True,
+) -> Outline:
     """Returns the spec of ``jax.image.resize``, which resizes every axis whose length changes.
 
     Integer input gives a float result, except with nearest. A 64-bit ``dtype`` implies
     ``jax_enable_x64``.
     """
-    shape, name, chosen = check_shape(shape), dtype_name(dtype), rule(method, antialias)
-    lengths = [as_integer("out_shape", m) for m in as_list("out_shape", out_shape, len(shape))]
-    pairs = zip(shape, check_shape(lengths, "output"), strict=True)
-    axes = tuple(_axis(p, chosen, n, m) for p, (n, m) in enumerate(pairs) if n != m)
+    shape, name, chosen = as_shape(shape), dtype_name(dtype), rule(method, antialias)
+    lengths = as_list("out_shape", out_shape, len(shape))
+    lengths = [as_integer("out_shape", m) if is_known(m) else m for m in lengths]
+    pairs = zip(shape, as_shape(lengths, "output"), strict=True)
+    changed = [(axis, n, m) for axis, (n, m) in enumerate(pairs) if n != m]
+    if chosen.filter == "nearest":
+        formula = Formula("jax_nearest")
+        axes = [resample(axis, chosen, n, m, None, formula, drift(n)) for axis, n, m in changed]
+        return outline(shape, name, axes)
     floats = name if name in FLOATS else "float64" if name.endswith("64") else "float32"
-    return Spec(shape, name, axes, out_dtype=name if chosen.filter == "nearest" else floats)
+    axes = [resample(axis, chosen, n, m) for axis, n, m in changed]
+    return outline(shape, name, axes, out_dtype=floats)

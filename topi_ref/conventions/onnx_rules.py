@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
 
-from ..spec import Spec, check_shape
-from ..spec.axis import WHOLE, Axis, check_length
-from ..spec.rule import HALF, Rule, check_choice
+from ..sizes import Size, equal, is_known, maximum, select
+from ..spec import dtype_name
+from ..spec.axis import check_length
+from ..spec.lattice import WHOLE_AXIS, Ratio, Region
+from ..spec.rule import Rule, check_choice
 from .arguments import (
     as_integer,
     as_length,
     as_list,
     as_number,
     as_scale,
+    as_shape,
+    cached,
     crop_regions,
     rounded,
     scaled_length,
-    simplest_fraction,
+    simplest_ratio,
 )
+from .outline import AxisOutline, Outline, convention, outline, resample
 
 _ATTRIBUTES: dict[str, tuple[int, Any]] = {
     "mode": (7, "nearest"),
@@ -34,6 +38,8 @@ _ATTRIBUTES: dict[str, tuple[int, Any]] = {
     "keep_aspect_ratio_policy": (18, "stretch"),
 }
 """Each attribute's first opset and its default."""
+_RULE_ATTRIBUTES = [name for name in _ATTRIBUTES if name not in ("axes", "extrapolation_value")]
+_ROUNDING_UP = Rule("nearest", "asymmetric", rounding="ceil")
 _FILTERS = {"nearest": "nearest", "linear": "triangle", "cubic": "cubic"}
 _ROUNDINGS = {
     "round_prefer_floor": "half_down",
@@ -57,16 +63,14 @@ def _with_defaults(opset: int, attributes: dict[str, Any]) -> dict[str, Any]:
     return options
 
 
-def rule(*, opset: int = 19, shrinks: bool = False, **attributes: Any) -> Rule:
-    """Checks a node's attributes, and returns their `Rule`.
-
-    ``shrinks`` says that the axis has a scale below 1. Only Resize-10's nearest depends on it.
-    """
-    options = _with_defaults(opset, attributes)
+@cached
+def _rule(opset: int, *values: Any) -> Rule:
+    """Checks the ``values`` of `_RULE_ATTRIBUTES`, and returns their `Rule`."""
+    options = dict(zip(_RULE_ATTRIBUTES, values, strict=True))
     mode, coordinates = options["mode"], options["coordinate_transformation_mode"]
     if opset < 11:
         check_choice(f"opset {opset} mode", mode, ("nearest", "linear"))
-        return Rule(_FILTERS[mode], "asymmetric", rounding="ceil" if shrinks else "floor")
+        return Rule(_FILTERS[mode], "asymmetric")
     check_choice("mode", mode, _FILTERS)
     check_choice("nearest_mode", options["nearest_mode"], _ROUNDINGS)
     check_choice("keep_aspect_ratio_policy", options["keep_aspect_ratio_policy"], _POLICIES)
@@ -93,40 +97,68 @@ def listed_axes(axes: Any, rank: int) -> list[int]:
     return positions or list(range(rank))
 
 
-def _from_scales(lengths: list[int], scales: Any, opset: int) -> list[tuple[int, Fraction]]:
-    """Returns the output length and the scale of each axis, given the input ``scales``."""
+def _from_scales(lengths: list[Size], scales: Any, opset: int) -> list[tuple[Size, Ratio]]:
+    """Returns the output length and 1 / scale of each axis, given the input ``scales``."""
     targets = []
-    for n, given in zip(lengths, as_list("scales", scales, len(lengths)), strict=True):
-        scale = rounded(as_scale("a scale", given), "float32")
-        if opset < 10 and scale < 1:
-            raise ValueError(f"Upsample needs scales of at least 1, not {scale:g}")
-        product = rounded(rounded(n, "float32") * scale, "float32")
-        m = n if scale == 1 else scaled_length(n, scale, product)
-        targets.append((m, simplest_fraction(scale, "float32")))
+    for n, scale in zip(lengths, as_list("scales", scales, len(lengths)), strict=True):
+        if is_known(scale):
+            scale = rounded(as_scale("a scale", scale), "float32")
+            if opset < 10 and scale < 1:
+                raise ValueError(f"Upsample needs scales of at least 1, not {scale:g}")
+        m = scaled_length(n, scale, "float32")
+        targets.append((m, simplest_ratio(scale, "float32")[::-1]))
     return targets
 
 
-def _from_sizes(lengths: list[int], sizes: Any, policy: str) -> list[tuple[int, Fraction]]:
-    """Returns the output length and the scale of each axis, given the input ``sizes``."""
-    targets = []
+def _from_sizes(lengths: list[Size], sizes: Any, policy: str) -> list[tuple[Size, Ratio]]:
+    """Returns the output length and 1 / scale of each axis, given the input ``sizes``."""
+    targets: list[tuple[Size, Ratio]] = []
     for n, size in zip(lengths, as_list("sizes", sizes, len(lengths)), strict=True):
-        if n == size == 0:
-            targets.append((0, Fraction(1)))
-        else:
-            m = as_length("a size", size)
-            targets.append((m, Fraction(m, check_length("the input length", n))))
+        m = 0 if n == size == 0 else as_length("a size", size)
+        if n == 0 and is_known(m) and m:
+            check_length("the input length", n)
+        # ``sizes`` may list an empty batch, which must not cause a division by zero.
+        targets.append((m, (maximum(n, 1), maximum(m, 1))))
     if policy == "stretch":
         return targets
-    scale = (min if policy == "not_larger" else max)(scale for _, scale in targets)
-    if min(lengths) * scale < HALF:
-        raise ValueError(
-            f"{policy} takes scale {scale}, which leaves no samples of an axis of {min(lengths)}"
-        )
-    return [(math.floor(n * scale + HALF), scale) for n in lengths]
+    (p, q), *others = (ratio for _, ratio in targets)
+    for n, m in others:
+        decides = m * p < q * n if policy == "not_larger" else m * p > q * n
+        p, q = select(decides, n, p), select(decides, m, q)
+    fitted = [(2 * q * n + p) // (2 * p) for n in lengths]
+    if 0 in fitted:
+        n, scale = lengths[fitted.index(0)], Fraction(q, p)
+        raise ValueError(f"{policy} takes scale {scale}, which leaves no samples of an axis of {n}")
+    return [(m, (p, q)) for m in fitted]
 
 
+def _axis(
+    axis: int,
+    chosen: Rule,
+    n: Size,
+    m: Size,
+    ratio: Ratio,
+    region: Region,
+    opset: int,
+    scaled: bool,
+) -> AxisOutline:
+    p, q = ratio
+    rounds_up = opset < 11 and chosen.filter == "nearest" and p > q  # Resize-10, if it shrinks
+    if is_known(p, q):
+        chosen = _ROUNDING_UP if rounds_up else chosen
+    made = resample(axis, chosen, n, m, ratio, region=region, scaled=scaled)
+    origin = made.lattice.origin
+    # A rule cannot depend on symbols, but the origin can make it round up, or keep a scale of 1.
+    if not is_known(rounds_up):
+        origin = select(rounds_up, made.lattice.unit - 1, 0)
+    elif chosen.coordinates == "tf_half_pixel_for_nn":
+        origin = select(equal(p, q), 0, origin)
+    return made._replace(lattice=made.lattice._replace(origin=origin))
+
+
+@convention
 def onnx(
-    shape: Sequence[int],
+    shape: Sequence[Size],
     dtype: Any,
     *,
     scales: Any = None,
@@ -134,14 +166,14 @@ def onnx(
     roi: Any = None,
     opset: int = 19,
     **attributes: Any,
-) -> Spec:
+) -> Outline:
     """The spec of a Resize node, or of an Upsample node if ``opset`` is below 10.
 
     ``attributes`` have the standard's names. An empty ``scales``, ``sizes`` or ``roi`` counts as
     absent, as it does in a model.
     """
-    shape, options = check_shape(shape), _with_defaults(opset, attributes)
-    rules = [rule(opset=opset, shrinks=shrinks, **attributes) for shrinks in (False, True)]
+    shape, options = as_shape(shape), _with_defaults(opset, attributes)
+    chosen = _rule(opset, *map(options.get, _RULE_ATTRIBUTES))
     scales, sizes, roi = (
         None if given is None else as_list(name, given) or None
         for name, given in (("scales", scales), ("sizes", sizes), ("roi", roi))
@@ -156,13 +188,16 @@ def onnx(
         targets = _from_scales(lengths, scales, opset)
     else:
         targets = _from_sizes(lengths, sizes, options["keep_aspect_ratio_policy"])
-    crops = rules[0].extrapolates
-    regions = crop_regions(roi, len(positions)) if crops else [WHOLE] * len(positions)
-    axes = tuple(
-        Axis.bind(position, rules[scale < 1], shape[position], m, 1 / scale, region)
-        for position, (m, scale), region in sorted(zip(positions, targets, regions, strict=True))
+    regions, fill = [WHOLE_AXIS] * len(positions), 0.0
+    if chosen.extrapolates:
+        known = is_known(*lengths, *(m for m, _ in targets))
+        regions = crop_regions(roi, len(positions), known)
+        fill = float(options["extrapolation_value"])
+    axes = [
+        _axis(axis, chosen, shape[axis], m, (p, q), region, opset, sizes is None)
+        for axis, (m, (p, q)), region in sorted(zip(positions, targets, regions, strict=True))
         # Skip an axis at scale 1, as onnxruntime does. Otherwise tf_half_pixel_for_nn would shift
         # the batch and the channels.
-        if scale != 1 or region != WHOLE
-    )
-    return Spec(shape, dtype, axes, fill=options["extrapolation_value"] if crops else 0.0)
+        if p != q or region != WHOLE_AXIS
+    ]
+    return outline(shape, dtype_name(dtype), axes, fill=fill)

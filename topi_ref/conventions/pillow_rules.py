@@ -2,18 +2,25 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
-from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-
-from ..spec import Spec, check_shape, dtype_name
-from ..spec.axis import Axis
+from ..sizes import Size, equal, is_known
+from ..spec import dtype_name
 from ..spec.rule import Rule, check_choice
-from ..spec.windows import nudged_to
-from .arguments import as_length, as_list, as_number, as_option, image_shape, rounded, running_picks
+from .arguments import (
+    as_length,
+    as_list,
+    as_number,
+    as_option,
+    as_release,
+    cached,
+    image_shape,
+    installed_version,
+    rounded,
+)
+from .formulas import Formula, bits, drift
+from .outline import AxisOutline, Outline, convention, outline, resample
 
 FILTERS = {
     "nearest": "nearest",
@@ -36,117 +43,127 @@ _MODES = {
 _ARITHMETICS = {"uint8": "fixed22", "uint16": "rounded16"}
 
 
-def rule(resample: Any = None) -> Rule:
-    """Returns the `Rule` of a filter, given by name or as an ``Image.Resampling``."""
-    name = "bicubic" if resample is None else as_option("resample", resample, tuple(FILTERS))
-    if name == "nearest":
-        return Rule("nearest", "tf_half_pixel_for_nn")
-    return Rule(FILTERS[name], antialias=True, edge="renormalize", cubic_a=-0.5)
+def installed_pillow() -> str:
+    """Returns the version of the installed Pillow, or else the newest that is known."""
+    return installed_version("PIL", ("pillow",)) or "13"
 
 
-def _check_mode(mode: Any, shape: tuple[int, ...], dtype: str) -> None:
-    check_choice("mode", mode, _MODES)
+class _Options(NamedTuple):
+    """The checked arguments that do not depend on lengths. ``formula`` may be empty."""
+
+    rule: Rule
+    dtype: str
+    arithmetic: str
+    formula: str
+    release: tuple[int, int]
+
+
+@cached
+def _options(dtype: Any, method: Any, mode: Any, version: Any) -> _Options:
+    dtype, release = dtype_name(dtype), as_release("a Pillow release", version)
+    name = "bicubic" if method is None else as_option("resample", method, tuple(FILTERS))
+    if release < (11, 0) and version != installed_pillow():
+        raise ValueError(f"version {version} is not supported: the oldest known Pillow is 11")
+    if mode is not None:
+        check_choice("mode", mode, _MODES)
+    if name == "nearest" or dtype == "bool" or mode == "P":  # Modes 1 and P ignore the filter.
+        formula = "pillow_nearest_16" if dtype == "uint16" else "running_sum"
+        return _Options(Rule("nearest", "tf_half_pixel_for_nn"), dtype, "real", formula, release)
+    if dtype == "uint16" and release < (12, 3) and name in ("bicubic", "lanczos"):
+        raise ValueError(
+            f"version {version} is not supported for I;16 with bicubic or lanczos: before 12.3, "
+            "Pillow clips only the high byte of an overshoot"
+        )
+    chosen = Rule(FILTERS[name], antialias=True, edge="renormalize", cubic_a=-0.5)
+    formula = "pillow_box" if name == "box" else ""
+    return _Options(chosen, dtype, _ARITHMETICS.get(dtype, "real"), formula, release)
+
+
+def _check_mode(mode: str, shape: tuple[Size, ...], dtype: str) -> None:
     wanted, channels = _MODES[mode]
     if (dtype, (*shape, 1)[2]) != (wanted, channels):
         form = "(H, W)" if channels == 1 else f"(H, W, {channels})"
         raise ValueError(f"mode {mode} is {wanted} of shape {form}, not {dtype} of shape {shape}")
 
 
-def _release(version: Any) -> tuple[int, int]:
-    """Returns a version's major and minor number. A major number alone means its last release."""
-    numbers = re.fullmatch(r"(\d+)(?:\.(\d+)\S*)?", "13" if version is None else str(version))
-    if not numbers:
-        raise ValueError(f'version must be a Pillow release, like "12.3.0" or 12, not {version!r}')
-    if int(numbers[1]) < 11:
-        raise ValueError(f"version {version} is not supported: the oldest known Pillow is 11")
-    return int(numbers[1]), int(numbers[2] or 99)
-
-
-def height_goes_first(shape: Sequence[Any], size: Sequence[Any], version: Any) -> Any:
-    """Whether Pillow runs the vertical pass first.
-
-    ``shape`` and ``size`` are (height, width), as numbers or as symbols.
-    """
-    release, shrinks = _release(version), shape[0] > size[0]
-    if release >= (13, 0):
-        return shrinks & (shape[0] - size[0] > 2 * (shape[1] - size[1]))
-    return release >= (12, 2) and shrinks & (shape[0] > 100 * shape[1])
-
-
-def _extents(box: Any, height: int, width: int) -> list[tuple[float, float]]:
-    """Returns the box's (start, length) along the height and the width, rounded to float32."""
-    corners = (0, 0, width, height) if box is None else as_list("box", box, 4)
-    left, top, right, bottom = (rounded(as_number("box", c), "float32") for c in corners)
-    if box is not None and not (0 <= left <= right <= width and 0 <= top <= bottom <= height):
-        raise ValueError(f"box {tuple(corners)} must lie in the image, (0, 0, {width}, {height})")
-    return [(top, rounded(bottom - top, "float32")), (left, rounded(right - left, "float32"))]
-
-
-def _box_windows(start: float, step: float, m: int) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the box filter's windows. It is discontinuous, so float64 rounding matters."""
-    centres, stretch = start + (np.arange(m) + 0.5) * step, max(step, 1.0)
-    first, last = np.floor(centres - stretch / 2 + 0.5), np.floor(centres + stretch / 2 + 0.5) - 1
-    first += (first - centres + 0.5) * (1 / stretch) <= -0.5
-    last -= (last - centres + 0.5) * (1 / stretch) > 0.5
-    return first, last
-
-
-def _axis(
-    position: int, chosen: Rule, n: int, m: int, start: float, length: float, dtype: str
-) -> Axis:
-    axis = Axis.bind(position, chosen, n, m, Fraction(length) / m, shift=Fraction(start))
-    if chosen.filter == "box":
-        return nudged_to(axis, n, *_box_windows(start, length / m, m))
-    if chosen.filter != "nearest":
-        return axis
-    if dtype == "uint16":  # Mode I;16 multiplies by the step; the others add it up.
-        picks = np.floor((np.arange(m) + 0.5) * (length / m) + start)
+def _height_goes_first(shape: Sequence[Size], rows: Size, columns: Size, options: _Options) -> Size:
+    """Whether Pillow runs the vertical pass first."""
+    height, width = shape[:2]
+    if options.release >= (13, 0):
+        first = (height > rows) & (height - rows > 2 * (width - columns))
     else:
-        picks = running_picks(start, length / m, m)
-    return nudged_to(axis, n, picks, picks)
+        first = options.release >= (12, 2) and (height > rows) & (height > 100 * width)
+    # Only arithmetic that rounds each pass is worth a planner's branch.
+    return (options.arithmetic != "real" or is_known(first)) and first
 
 
+Extent = tuple[float, float]
+"""The start and the length of a box along one axis, each a float32."""
+
+
+def _extents(box: Any, height: Size, width: Size) -> tuple[Extent, Extent]:
+    """Returns the extents of ``box`` along the height and the width."""
+    if not is_known(height, width):
+        raise ValueError("a box needs an image of fixed lengths")
+    corners = as_list("box", box, 4)
+    left, top, right, bottom = (rounded(as_number("box", c), "float32") for c in corners)
+    if not (0 <= left <= right <= width and 0 <= top <= bottom <= height):
+        raise ValueError(f"box {tuple(corners)} must lie in the image, (0, 0, {width}, {height})")
+    return (top, rounded(bottom - top, "float32")), (left, rounded(right - left, "float32"))
+
+
+def _axis(axis: int, options: _Options, n: Size, m: Size, extent: Extent | None) -> AxisOutline:
+    """``extent`` is None for the whole axis."""
+    if extent is None and type(n) is int and n > 2**24:
+        extent = 0.0, rounded(n, "float32")
+    if extent is None:
+        ratio, shift, parameters = (n, m), None, (0, -1)
+    else:
+        p, q = extent[1].as_integer_ratio()
+        ratio, shift = (p, q * m), extent[0].as_integer_ratio()
+        parameters = bits(extent[0]), bits(extent[1])
+    if not options.formula:
+        return resample(axis, options.rule, n, m, ratio, shift=shift)
+    formula, slack = Formula(options.formula, parameters), drift(n, None if shift else ratio)
+    return resample(axis, options.rule, n, m, ratio, formula, slack, shift=shift)
+
+
+@convention
 def pillow(
-    shape: Sequence[int],
+    shape: Sequence[Size],
     dtype: Any,
-    size: Sequence[int],
+    size: Sequence[Size],
     resample: Any = None,
     box: Sequence[float] | None = None,
     reducing_gap: float | None = None,
     mode: str | None = None,
     version: str | int | None = None,
-) -> Spec:
+) -> Outline:
     """Returns the spec of ``Image.resize`` on an image whose array is (H, W) or (H, W, C).
 
     ``size`` is (width, height). ``resample`` is a name or an ``Image.Resampling``, and bicubic by
     default. Channels are resized independently, unless the image's ``mode`` is "RGBA" or "LA",
     whose colours are premultiplied by alpha. ``version`` is Pillow's, such as "12.3.0" or 12, and
-    13 by default. It decides the order of the passes.
+    by default the installed one. It decides the order of the passes.
     """
-    shape, name, chosen = image_shape(shape), dtype_name(dtype), rule(resample)
-    release = _release(version)
+    shape = image_shape(shape)
+    options = _options(dtype, resample, mode, installed_pillow() if version is None else version)
     if mode is not None:
-        _check_mode(mode, shape, name)
-    if name == "bool" or mode == "P":  # Modes 1 and P ignore the filter.
-        chosen = rule("nearest")
-    if name == "uint16" and release < (12, 3) and chosen.filter in ("cubic", "lanczos3"):
-        raise ValueError(
-            f"version {version} is not supported for I;16 with bicubic or lanczos: before 12.3, "
-            "Pillow clips only the high byte of an overshoot"
-        )
+        _check_mode(mode, shape, options.dtype)
     if reducing_gap is not None:
         raise ValueError("reducing_gap is not supported: it chains two resizes")
-    width, height = (as_length("size", m) for m in as_list("size", size, 2))
-    check_shape((height, width, *shape[2:]), "output")
-    extents = _extents(box, shape[0], shape[1])
-    axes = [
-        _axis(position, chosen, shape[position], m, *extents[position], name)
-        for position, m in ((1, width), (0, height))
-        if m != shape[position] or extents[position] != (0, m)
-    ]
-    if height_goes_first(shape, (height, width), version):
+    height, width = shape[:2]
+    columns, rows = as_list("size", size, 2)
+    columns, rows = as_length("size", columns), as_length("size", rows)
+    down, across = (None, None) if box is None else _extents(box, height, width)
+    axes = []
+    for axis, n, m, extent in (1, width, columns, across), (0, height, rows, down):
+        if m != n or extent not in (None, (0, m)):
+            axes.append(_axis(axis, options, n, m, extent))
+    if _height_goes_first(shape, rows, columns, options):
         axes.reverse()
-    if chosen.filter == "nearest":
-        return Spec(shape, name, tuple(axes))
-    alpha = 2 if mode in ("RGBA", "LA") and axes else None
-    return Spec(shape, name, tuple(axes), _ARITHMETICS.get(name, "real"), alpha=alpha)
+    alpha = None
+    if mode in ("RGBA", "LA") and options.arithmetic != "real" and axes:
+        copied = box is None and equal(rows, height) & equal(columns, width)
+        alpha = None if copied else 2
+    return outline(shape, options.dtype, axes, options.arithmetic, alpha=alpha)

@@ -9,10 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from ..spec import Spec, check_shape
-from ..spec.axis import WHOLE, Axis
+from ..sizes import Size, is_known
+from ..spec import dtype_name
+from ..spec.lattice import WHOLE_AXIS, floor_product
 from ..spec.rule import Rule, check_choice
-from .arguments import as_length, as_list, as_scale, crop_regions, scaled_length, simplest_fraction
+from .arguments import (
+    as_length,
+    as_list,
+    as_scale,
+    as_shape,
+    cached,
+    crop_regions,
+    floored_length,
+    simplest_fraction,
+)
+from .outline import Outline, convention, outline, resample
 
 _FILTERS = {"nearest_neighbor": "nearest", "linear": "triangle", "cubic": "cubic"}
 _ROUNDINGS = {
@@ -25,6 +36,7 @@ _ROUNDINGS = {
 _BLOCKS = re.compile(r"(?:(?:\d*|i)[nc]){0,2}")
 
 
+@cached
 def rule(
     method: str,
     coordinate_transformation_mode: str,
@@ -52,6 +64,7 @@ def rule(
     )
 
 
+@cached
 def resized_axes(layout: str | None, rank_of_data: int, count: int) -> tuple[int, ...]:
     """Returns the positions of the ``count`` spatial axes in ``layout``, outermost first.
 
@@ -78,18 +91,19 @@ def resized_axes(layout: str | None, rank_of_data: int, count: int) -> tuple[int
     return tuple(layout.index(letter) for letter in spatial)
 
 
-def exact_scale(value: Any) -> Fraction:
+def _exact_scale(value: Any) -> Fraction:
     """Returns a scale as the simplest fraction that rounds to it, in its own precision."""
     number = as_scale("a scale", value)
     precision = "float32" if isinstance(value, np.float32) else "float64"
     return simplest_fraction(value if isinstance(value, Fraction) else number, precision)
 
 
+@convention
 def topi(
-    shape: Sequence[int],
+    shape: Sequence[Size],
     dtype: Any,
     roi: Sequence[float] | None = None,
-    size: Sequence[int] | None = None,
+    size: Sequence[Size] | None = None,
     layout: str | None = None,
     method: str = "linear",
     coordinate_transformation_mode: str = "half_pixel",
@@ -101,30 +115,33 @@ def topi(
     *,
     scales: Sequence[float] | None = None,
     antialias: bool = False,
-) -> Spec:
+) -> Outline:
     """Returns the spec of a TOPI resize. ``size`` or ``scales`` has an entry per resized axis.
 
     ``scales`` sets the step between outputs. Without ``size``, each length is floor(n * scale).
     ``roi`` lists the starts and then the ends, outermost axis first, and is read only by
     "tf_crop_and_resize".
     """
-    shape = check_shape(shape)
+    shape = as_shape(shape)
     if size is None and scales is None:
         raise ValueError("either size or scales must be given")
     count = len(as_list("scales", scales) if size is None else as_list("size", size))
     positions = resized_axes(layout, len(shape), count)
     options = rounding_method, bicubic_alpha, bicubic_exclude, antialias
     chosen = rule(method, coordinate_transformation_mode, *options)
-    regions = crop_regions(roi, count) if chosen.extrapolates else [WHOLE] * count
-    factors = [] if scales is None else [exact_scale(s) for s in as_list("scales", scales, count)]
+    sizes = [None] * count if size is None else [as_length("size", m) for m in size]
+    regions = [WHOLE_AXIS] * count
+    if chosen.extrapolates:
+        regions = crop_regions(roi, count, is_known(*(shape[p] for p in positions), *sizes))
+    factors = [] if scales is None else [_exact_scale(s) for s in as_list("scales", scales, count)]
     axes = []
-    for k, position in enumerate(positions):
-        n = shape[position]
-        if size is None:
-            m = scaled_length(n, float(factors[k]), n * factors[k])
-        else:
-            m = as_length("size", size[k])
-        ratio = 1 / factors[k] if factors else None
-        axes.append(Axis.bind(position, chosen, n, m, ratio, regions[k]))
-    fill = (extrapolation_value or 0.0) if chosen.extrapolates else 0.0
-    return Spec(shape, dtype, tuple(axes), fill=fill, out_dtype=out_dtype or "")
+    for k, (axis, m) in enumerate(zip(positions, sizes, strict=True)):
+        n, ratio = shape[axis], factors[k].as_integer_ratio()[::-1] if factors else None
+        if m is None and is_known(n):
+            m = floored_length(n, float(factors[k]), n * factors[k])
+        elif m is None:
+            m = floor_product(n, factors[k])
+        axes.append(resample(axis, chosen, n, m, ratio, region=regions[k], scaled=size is None))
+    fill = float(extrapolation_value or 0.0) if chosen.extrapolates else 0.0
+    dtypes = dtype_name(dtype), dtype_name(out_dtype or dtype)
+    return outline(shape, dtypes[0], axes, fill=fill, out_dtype=dtypes[1])

@@ -18,20 +18,33 @@ give int(5.75) = 5 outputs, 1 / 1.15 apart. Some of torch's kernels copy such an
 from __future__ import annotations
 
 from collections.abc import Sequence
-from fractions import Fraction
-from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..spec import FLOATS, Spec, check_shape, dtype_name
-from ..spec.axis import Axis, check_length
+from ..sizes import Size, Symbol, equal, is_known, maximum, select
+from ..spec import FLOATS, dtype_name
+from ..spec.axis import check_length
+from ..spec.lattice import Ratio
 from ..spec.rule import Rule, check_choice
-from ..spec.windows import nudged_to
-from .arguments import as_length, as_list, as_scale, scaled_length, simplest_fraction
+from .arguments import (
+    as_integer,
+    as_length,
+    as_list,
+    as_scale,
+    as_shape,
+    cached,
+    floored_length,
+    scaled_length,
+    simplest_ratio,
+)
+from .formulas import Formula, bits, drift
+from .outline import EXACT_IN_FLOAT32, AxisOutline, Outline, convention, outline, resample
 
 QUANTIZED = {"quint8": "uint8", "qint8": "int8", "qint32": "int32"}
 _NEAREST = ("nearest", "nearest-exact")
+_SEQUENCES = (list, tuple)
+_NUMBERS = (int, float, np.number)
 _RANKS = {
     "nearest": (3, 4, 5),
     "nearest-exact": (3, 4, 5),
@@ -49,11 +62,7 @@ SMALL_OUTPUT = 128
 
 
 def rule(mode: str = "nearest", align_corners: bool | None = None, antialias: bool = False) -> Rule:
-    """Check torch's options, and return their rule, which holds at every size.
-
-    With both ``antialias`` and ``align_corners``, torch keeps half-pixel coordinates but steps by
-    (n - 1) / (m - 1), or 0 if m is 1. The caller must pass that ratio to `Axis.bind`.
-    """
+    """Check torch's options, and return their rule, which holds at every size."""
     check_choice("mode", mode, _RANKS)
     if not isinstance(align_corners, bool | None):
         raise ValueError(f"align_corners must be True, False or None, not {align_corners!r}")
@@ -65,11 +74,6 @@ def rule(mode: str = "nearest", align_corners: bool | None = None, antialias: bo
         raise ValueError("mode lanczos does not support align_corners=True")
     if mode == "lanczos" and not antialias:
         raise ValueError("mode lanczos needs antialias=True")
-    return _rule(mode, bool(align_corners), bool(antialias))
-
-
-@lru_cache
-def _rule(mode: str, align_corners: bool, antialias: bool) -> Rule:
     if mode in _NEAREST:
         return Rule("nearest", "asymmetric" if mode == "nearest" else "tf_half_pixel_for_nn")
     name = {"area": "bins", "bicubic": "cubic", "lanczos": "lanczos3"}.get(mode, "triangle")
@@ -97,34 +101,55 @@ def check_kernel(dtype: Any, rank: int, mode: str, antialias: bool) -> None:
         raise ValueError(f"torch has no {rank - 2}-D {kind} kernel for dtype {name}")
 
 
-def per_axis(what: str, value: Any, count: int) -> list[Any]:
-    return as_list(what, value, count) if isinstance(value, list | tuple) else [value] * count
+def per_axis(what: str, value: Any, count: int) -> Sequence[Any]:
+    if not isinstance(value, _SEQUENCES):
+        return (value,) * count
+    return value if len(value) == count else as_list(what, value, count)
 
 
-def _scaled(n: int, factor: Any, recompute: bool) -> tuple[int, float | None]:
+class _Scale(NamedTuple):
+    """A scale factor that sets the step: 1 / factor as a fraction, and as the bits of a float64."""
+
+    ratio: Ratio
+    bits: int
+
+
+@cached
+def _scale(factor: float) -> _Scale:
+    return _Scale(simplest_ratio(factor, "float64")[::-1], bits(1 / factor))
+
+
+def _scaled(n: Size, factor: Any, mode: str, recompute: bool | None) -> tuple[Size, _Scale | None]:
     """Return an axis's output length, and the scale unless torch recomputes it from the lengths."""
-    scale = as_scale("scale_factor", factor)
-    if recompute:
-        # torch computes n * factor in Python, so a float32 factor gives a float32 product.
-        narrow = "float" in str(getattr(factor, "dtype", ""))
-        return scaled_length(n, scale, float(n * factor) if narrow else n * scale), None
-    if not isinstance(factor, int | float | np.number):
-        raise ValueError(f"scale_factor must be a float, not {factor!r}")
-    return scaled_length(n, scale, n * scale), scale
+    scale, least = as_scale("scale_factor", factor), int(mode != "area")
+    if not recompute and mode != "area":
+        if not isinstance(factor, _NUMBERS):
+            raise ValueError(f"scale_factor must be a float, not {factor!r}")
+        return scaled_length(n, scale, "float64"), None if scale == 1 else _scale(scale)
+    # torch computes n * factor in Python, so a float32 factor gives a float32 product.
+    if "float" in str(getattr(factor, "dtype", "")) and is_known(n):
+        return floored_length(n, scale, float(n * factor), least), None
+    return scaled_length(n, scale, "float64", least), None
+
+
+def _pooled_length(what: str, m: Any) -> Size:
+    """`as_length` for mode area, which may give no outputs."""
+    return 0 if is_known(m) and as_integer(what, m) == 0 else as_length(what, m)
 
 
 def targets(
-    lengths: tuple[int, ...], size: Any, scale_factor: Any, mode: str, recompute: bool | None
-) -> list[tuple[int, float | None]]:
+    lengths: Sequence[Size], size: Any, scale_factor: Any, mode: str, recompute: bool | None
+) -> list[tuple[Size, _Scale | None]]:
     """Return each axis's output length and scale. The scale is None if the lengths set the step."""
     if (size is None) == (scale_factor is None):
         raise ValueError("exactly one of size and scale_factor must be given")
     if size is not None:
         if recompute:
             raise ValueError("recompute_scale_factor has no meaning with an explicit size")
-        return [(as_length("size", m), None) for m in per_axis("size", size, len(lengths))]
-    pairs = zip(lengths, per_axis("scale_factor", scale_factor, len(lengths)), strict=True)
-    return [_scaled(n, factor, recompute or mode == "area") for n, factor in pairs]
+        checked = _pooled_length if mode == "area" else as_length
+        return [(checked("size", m), None) for m in per_axis("size", size, len(lengths))]
+    factors = per_axis("scale_factor", scale_factor, len(lengths))
+    return [_scaled(n, s, mode, recompute) for n, s in zip(lengths, factors, strict=True)]
 
 
 def follows_cuda(device: object, dtype: Any, mode: str) -> bool:
@@ -138,74 +163,106 @@ def follows_cuda(device: object, dtype: Any, mode: str) -> bool:
     return kind == "cuda" and not cpu_only
 
 
-def _nearest_kernel(name: str, shape: tuple[int, ...], sizes: list[int], last: bool) -> str:
-    """Name the CPU kernel that runs nearest. Each rounds its coordinates in its own way."""
-    if name in QUANTIZED:
-        return "quantized"
-    if len(sizes) > 1 and last and shape[1] > 3:
-        return "channels_last"
-    if len(sizes) == 2 and sum(sizes) <= SMALL_OUTPUT:
-        return "channels_last"
-    return "float64" if name == "float64" else "float32"
+class _Kernel(NamedTuple):
+    """Which of torch's kernels a call runs, as far as its sizes do not decide that."""
+
+    rule: Rule
+    dtype: str
+    corners: bool
+    cuda: bool
+    quantized: bool
+    fixed_point: bool
 
 
-def _nearest_picks(n: int, m: int, scale: float | None, exact: bool, kernel: str) -> np.ndarray:
-    """Return the input index of each output, by the floating-point formula of ``kernel``."""
-    real: Any = np.float64 if kernel == "float64" else np.float32
-    step = real(n) / real(m) if scale is None else real(1 / scale)
-    outputs = np.arange(m)
-    if not exact:
-        x = outputs.astype(real) * step
-    elif kernel == "cuda":  # float32 throughout, for float64 data too
-        x = (outputs.astype(real) + real(0.5)) * step
-    elif kernel in ("channels_last", "quantized"):
-        x = (outputs + 0.5) * float(step)
-    else:
-        # One rounding for the product and the difference: torch's build fuses them.
-        fused = (outputs.astype(real) + real(0.5)).astype(np.float64) * float(step) - 0.5
-        x = np.maximum(fused.astype(real), 0).astype(np.float64) + 0.5
-    return np.floor(x.astype(np.float32))
+@cached
+def _kernel(dtype: Any, rank: int, mode: str, corners: Any, antialias: Any, device: Any) -> _Kernel:
+    name, chosen = _dtype(dtype), rule(mode, corners, antialias)
+    if mode not in _NEAREST and name in (*QUANTIZED, "bool") and rank in _RANKS[mode]:
+        check_kernel(name, rank, mode, antialias)
+    cuda, fixed = follows_cuda(device, name, mode), name == "uint8" and mode in _IMAGE_MODES
+    return _Kernel(chosen, QUANTIZED.get(name, name), bool(corners), cuda, name in QUANTIZED, fixed)
 
 
-@lru_cache(maxsize=256)
-def _filter_axis(
-    position: int, chosen: Rule, n: int, m: int, scale: float | None, align_corners: bool
-) -> Axis:
-    ratio = None
-    if align_corners:
-        ratio = Fraction(n - 1, m - 1) if m > 1 else Fraction(0)
-    elif scale is not None:
-        ratio = 1 / simplest_fraction(scale, "float64")
-    return Axis.bind(position, chosen, n, m, ratio)
+def _copies(kernel: _Kernel, shape: Sequence[Size], sizes: Sequence[Size], last: Size) -> Size:
+    """Whether torch copies an axis whose length stays. See Note [Unchanged lengths]."""
+    name, antialias = kernel.rule.filter, kernel.rule.antialias
+    if not (kernel.cuda or kernel.quantized):
+        return name != "nearest" and (name != "cubic" or antialias or kernel.fixed_point)
+    all_stay: Size = True
+    for n, m in zip(shape[2:], sizes, strict=True):
+        all_stay &= equal(n, m)
+    if kernel.cuda:
+        return len(sizes) == 2 if name == "nearest" else not antialias and all_stay
+    return select(last | equal(shape[1], 1), False, all_stay) if name == "triangle" else all_stay
+
+
+def _filter_axis(axis: int, kernel: _Kernel, n: Size, m: Size, ratio: Ratio | None) -> AxisOutline:
+    scaled = ratio is not None and not kernel.corners
+    if kernel.corners:  # With antialias, torch takes this step from half-pixel centres.
+        ratio = select(m > 1, n - 1, 0), maximum(m - 1, 1)
+    ratio = ratio or (n, 1 if m == 0 else m)
+    formula, slack = None, 0
+    if kernel.fixed_point and not kernel.rule.antialias:
+        # A coordinate is a multiple of 1 / 2q, so on a short axis none rounds to a whole number.
+        short = n * ratio[1] < EXACT_IN_FLOAT32
+        if short is not True:
+            far, radius = is_known(n) and n > 2**24, 1 + (kernel.rule.filter == "cubic")
+            formula = Formula("torch_bytes", (not kernel.corners, radius, far))
+            slack = drift(n) if far else 0
+    return resample(axis, kernel.rule, n, m, ratio, formula, slack, scaled=scaled)
 
 
 def _nearest_axis(
-    position: int, chosen: Rule, n: int, m: int, scale: float | None, kernel: str
-) -> Axis:
-    exact = chosen.coordinates != "asymmetric"
-    # The channels-last kernel copies at 1x and doubles at 2x, whatever the scale factor.
-    if kernel == "channels_last" and not exact and m in (n, 2 * n):
-        return _filter_axis(position, chosen, n, m, None, False)
-    picks = _nearest_picks(n, m, scale, exact, kernel)
-    axis = nudged_to(_filter_axis(position, chosen, n, m, scale, False), n, picks, picks)
-    if m == n and np.array_equal(picks, np.arange(n)):
-        return _filter_axis(position, _rule("nearest", False, False), n, n, None, False)
-    return axis
+    axis: int, kernel: _Kernel, n: Size, m: Size, scale: _Scale | None, small: Size
+) -> AxisOutline:
+    """``small`` says that the CPU runs its channels-last kernel."""
+    ratio, step = scale or ((n, m), 0)
+    double = kernel.dtype == "float64" and not kernel.cuda
+    if kernel.rule.coordinates == "asymmetric":
+        # The channels-last kernel copies at 1x and doubles at 2x, whatever the scale factor.
+        shortcut = small & (equal(m, n) | equal(m, 2 * n))
+        formula = Formula("torch_nearest", (step, double and select(small, 0, 1), shortcut))
+        if type(shortcut) is not Symbol and shortcut:
+            ratio = n, m
+    elif kernel.cuda:
+        formula = Formula("torch_cuda_nearest_exact", (step,))
+    else:
+        formula = Formula("torch_nearest_exact", (step, double, small | kernel.quantized))
+    # On symbols, a shortcut may ignore the scale factor. That moves a pick by one more sample.
+    slack = drift(n, ratio) + (scale is not None and not is_known(*formula.parameters))
+    return resample(axis, kernel.rule, n, m, ratio, formula, slack, scaled=scale is not None)
 
 
+def _takes_small_kernel(kernel: _Kernel, channels: Size, sizes: Sequence[Size], last: Size) -> Size:
+    """Whether CPU nearest runs torch's channels-last kernel, as it also does for small results."""
+    if kernel.cuda or kernel.quantized or len(sizes) == 1:
+        return False
+    return (last & (channels > 3)) | (len(sizes) == 2 and sizes[0] + sizes[1] <= SMALL_OUTPUT)
+
+
+def _unless_copied(scale: _Scale, n: Size, m: Size, copies: Size) -> _Scale | None:
+    """Return ``scale``, or None if torch ignores it. See Note [Unchanged lengths]."""
+    p, q = scale.ratio
+    copied = p < q < 2 * p and equal(m, n) & copies
+    if is_known(copied):
+        return None if copied else scale
+    return _Scale((select(copied, q, p), q), select(copied, 0, scale.bits))
+
+
+@convention
 def torch(
-    shape: Sequence[int],
+    shape: Sequence[Size],
     dtype: Any,
-    size: int | Sequence[int] | None = None,
+    size: Size | Sequence[Size] | None = None,
     scale_factor: float | Sequence[float] | None = None,
     mode: str = "nearest",
     align_corners: bool | None = None,
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
     *,
-    channels_last: bool = False,
+    channels_last: Size = False,
     device: object = "cpu",
-) -> Spec:
+) -> Outline:
     """The spec of ``interpolate`` on a tensor of this N, C, ... ``shape`` and ``dtype``.
 
     ``channels_last`` states the memory format, which changes the pixels that nearest picks on the
@@ -215,56 +272,41 @@ def torch(
     ``device`` is "cpu" or "cuda", or a tensor's ``device``. The CUDA rules come from ATen's source,
     and no GPU has confirmed them yet.
     """
-    shape, name, chosen = check_shape(shape), _dtype(dtype), rule(mode, align_corners, antialias)
-    wanted = checked_targets(
-        shape, name, size, scale_factor, mode, recompute_scale_factor, antialias
-    )
-    sizes, cuda = [m for m, _ in wanted], follows_cuda(device, name, mode)
-    fixed = name == "uint8" and mode in _IMAGE_MODES
-    work = [(p, shape[p], m, s) for p, (m, s) in enumerate(wanted, 2)]
-    resized = [(p, n, m, s) for p, n, m, s in work if m != n]
-    # Leave out the axes that torch copies. See Note [Unchanged lengths].
-    if cuda and mode in _NEAREST:
-        work = resized if len(work) == 2 else work
-    elif cuda:
-        work = work if resized or antialias else []
-    elif name in QUANTIZED:
-        resamples = mode == "bilinear" and (channels_last or shape[1] == 1)
-        work = work if resamples or resized else []
-    elif mode not in _NEAREST and (mode != "bicubic" or antialias or fixed):
-        work = resized
-    if mode in _NEAREST:
-        kernel = "cuda" if cuda else _nearest_kernel(name, shape, sizes, channels_last)
-        axes = [_nearest_axis(p, chosen, n, m, s, kernel) for p, n, m, s in work]
-    else:
-        axes = [_filter_axis(p, chosen, n, m, s, bool(align_corners)) for p, n, m, s in work]
-    if fixed:
-        return Spec(shape, name, tuple(reversed(axes)), "fixed16")
-    return Spec(shape, QUANTIZED.get(name, name), tuple(axes))
+    shape = as_shape(shape)
+    kernel = _kernel(dtype, len(shape), mode, align_corners, antialias, device)
+    if len(shape) not in _RANKS[mode] or 0 in shape:
+        _check_input(shape, mode)
+    wanted = targets(shape[2:], size, scale_factor, mode, recompute_scale_factor)
+    last = channels_last if type(channels_last) is Symbol else bool(channels_last)
+    nearest, axes = mode in _NEAREST, []
+    if nearest or size is None:
+        sizes = [m for m, _ in wanted]
+        small = nearest and _takes_small_kernel(kernel, shape[1], sizes, last)
+    for axis, (m, scale) in enumerate(wanted, 2):
+        n = shape[axis]
+        if scale:
+            scale = _unless_copied(scale, n, m, _copies(kernel, shape, sizes, last))
+        if m == n and not scale and not (nearest and _misses_samples(kernel, n, sizes)):
+            continue
+        if nearest:
+            axes.append(_nearest_axis(axis, kernel, n, m, scale, small))
+        else:
+            axes.append(_filter_axis(axis, kernel, n, m, scale and scale.ratio))
+    if kernel.fixed_point:
+        return outline(shape, kernel.dtype, reversed(axes), "fixed16")
+    return outline(shape, kernel.dtype, axes)
 
 
-def checked_targets(
-    shape: tuple[int, ...],
-    dtype: Any,
-    size: Any,
-    scale_factor: Any,
-    mode: str,
-    recompute: bool | None,
-    antialias: bool,
-) -> list[tuple[int, float | None]]:
-    """Check the input and the result of a valid ``mode``, and return `targets`.
+def _misses_samples(kernel: _Kernel, n: Size, sizes: Sequence[Size]) -> bool:
+    """Whether nearest's float32 may pick other samples even at a step of 1."""
+    return is_known(n) and n >= EXACT_IN_FLOAT32 and not (kernel.cuda and len(sizes) == 2)
 
-    Unlike `torch`, this takes no longer for long axes than for short ones.
-    """
+
+def _check_input(shape: tuple[Size, ...], mode: str) -> None:
     if len(shape) not in _RANKS[mode]:
         ranks = " or ".join(f"{rank}-D" for rank in _RANKS[mode])
         raise ValueError(f"mode {mode} needs a {ranks} input (N, C, ...), not shape {shape}")
-    for n in shape[2:]:
-        check_length("the input length", n)
+    if 0 in shape[2:]:
+        check_length("the input length", 0)
     if shape[1] == 0 and mode != "area":
         raise ValueError(f"the input of shape {shape} has no channels")
-    if mode not in _NEAREST and _dtype(dtype) in (*QUANTIZED, "bool"):
-        check_kernel(dtype, len(shape), mode, antialias)
-    wanted = targets(shape[2:], size, scale_factor, mode, recompute)
-    check_shape((*shape[:2], *(m for m, _ in wanted)), "output")
-    return wanted

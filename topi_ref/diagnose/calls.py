@@ -129,7 +129,7 @@ def _pillow_call(
 def _opencv_call(job: Job, interpolation: str, scales: Scales) -> LibraryCall:
     letters = _image_letters(job)
     (view, back), dsize = job.views(letters), None if scales else job.sizes[::-1]
-    factors = {"fx": scales[1], "fy": scales[0]} if scales else {}
+    factors: dict[str, Any] = {"fx": scales[1], "fy": scales[0]} if scales else {}
     shape = job.layout.shape_in(letters)
     spec = conventions.opencv(shape, job.dtype, dsize, interpolation=interpolation, **factors)
     constant = f"interpolation=cv2.INTER_{interpolation.upper().replace('-', '_')}"

@@ -100,7 +100,7 @@ def taps(axis: Axis, n: int, start: int, stop: int) -> Iterator[Taps]:
     return _build(axis, n, start, stop)
 
 
-def quantize_weights(weights: np.ndarray, precision: int) -> np.ndarray:
+def quantize_weights(weights: np.ndarray | float, precision: int) -> np.ndarray:
     """Returns the integer weights W of Note [Arithmetic], as float64."""
     return np.copysign(np.floor(np.abs(weights) * 2.0**precision + (0.5 + TIE)), weights)
 
@@ -110,9 +110,19 @@ def fixed_precision(axis: Axis, n: int, arithmetic: str) -> int:
     if arithmetic == "fixed22":
         return 22
     rows = max(1, TABLE // axis.span)
-    largest = max(
-        table.weights.max()
-        for start in range(0, axis.length, rows)
-        for table in taps(axis, n, start, min(start + rows, axis.length))
-    )
+    largest = 0.0
+    for start in range(0, axis.length, rows):
+        stop = min(start + rows, axis.length)
+        largest = max(largest, *(table.weights.max() for table in taps(axis, n, start, stop)))
+        if (axis.rule.filter, axis.rule.edge) == ("cubic", "clamp"):
+            largest = max(largest, _before_final_tap(axis, n, np.arange(start, stop)[:, None]))
     return next((p for p in range(22) if quantize_weights(largest, p + 1) >= 2**15), 22)
+
+
+def _before_final_tap(axis: Axis, n: int, outputs: np.ndarray) -> float:
+    """Returns the most that the last sample weighs before a window's final tap is added to it."""
+    first, last = windows(axis, outputs)
+    crosses = ((first < n - 1) & (last >= n) & (n > 1))[:, 0]
+    samples, last = first[crosses] + np.arange(axis.span), last[crosses]
+    raw = _raw(axis, outputs[crosses], samples, last)
+    return ((raw * ((samples >= n - 1) & (samples < last))).sum(1) / raw.sum(1)).max(initial=0)

@@ -17,7 +17,9 @@ the passes affects the result:
 "fixed22" has P = 22. "fixed16" has the largest P, up to 22, at which every W of the axis fits an
 int16. For example, the weights 0.75 and 0.25 give P = 15 and W = 24576 and 8192. On the samples 10
 and 20, the output is (409600 + 16384) >> 15 = 13. A scaled weight within `TIE` of a half counts as
-exactly that half, so that float64 error does not decide how it rounds.
+exactly that half, so that float64 error does not decide how it rounds. If a cubic's window is
+clamped at the end of the axis, the last sample's weight must also fit before the window's final
+tap, which is negative, is added to it.
 
 "fixed11" and "truncated11" (OpenCV, TFLite) are for 8-bit data, and for exactly two passes of two
 taps each. W is w * 2^11, rounded half to even. The first pass keeps its unrounded sum H, and the
@@ -269,6 +271,13 @@ def _unpickle(text: str) -> Spec:
     return Spec.from_json(text)
 
 
+def _read_fraction(value: Any) -> Fraction:
+    # `Fraction` would spend minutes on writing out a number such as "1e-300000000".
+    if isinstance(value, str) and len(value.lower().partition("e")[2]) > 4:
+        raise ValueError(f"the exponent of {value!r:.40} is too large for a coordinate")
+    return Fraction(value)
+
+
 def _read_axis(fields: dict[str, Any]) -> Axis:
-    fractions = {name: Fraction(fields[name]) for name in ("origin", "step", "stretch")}
+    fractions = {name: _read_fraction(fields[name]) for name in ("origin", "step", "stretch")}
     return Axis(**{**fields, **fractions, "rule": Rule(**fields["rule"])})

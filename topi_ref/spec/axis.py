@@ -1,48 +1,20 @@
-"""`Axis`: a `Rule` applied to the input and output length of one axis.
-
-Note [Lattice]
---------------
-The coordinate map of an axis places output i at the input coordinate origin + i * step. Origin,
-step and stretch (how much the filter is widened) are exact fractions. `Lattice` holds them as
-integers over one common denominator, the unit, so windows and ties are decided exactly in int64.
-
-For example, 4 samples resized to 6 with half_pixel coordinates have origin -1/6 and step 2/3. Over
-a unit of 12, those are -2 and 8:
-
-    output i      0     1     2     3     4     5
-    numerator    -2     6    14    22    30    38
-    coordinate  -1/6   1/2   7/6  11/6   5/2  19/6
-
-The unit and the numerators are even, so that half of any of them is an integer too. `Axis.bind`
-keeps every numerator below 2^62. If a scale or a crop needs a larger unit than that allows, it
-rounds the coordinates to a unit that fits.
-"""
+"""`Axis`: a `Rule` applied to the input and output length of one axis."""
 
 from __future__ import annotations
 
-import math
 import operator
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from .cached import cached_property
-from .rule import BLURRING_FILTERS, SUPPORT, Rule
+from .lattice import Lattice, fits, in_lowest_terms, lattice_of, span_of
+from .rule import BLURRING_FILTERS, Rule
 
 MAX_LENGTH = 2**27
-_MAX_PRODUCT = 2**62
 WHOLE = (Fraction(0), Fraction(1))
-
-
-class Lattice(NamedTuple):
-    """A coordinate map: origin, step and stretch, each over ``unit``. See Note [Lattice]."""
-
-    origin: int
-    step: int
-    stretch: int
-    unit: int
 
 
 def check_length(what: str, length: int) -> int:
@@ -55,12 +27,6 @@ def check_length(what: str, length: int) -> int:
     return length
 
 
-def _largest_unit(length: int, origin: Fraction, step: Fraction, stretch: Fraction) -> int:
-    """Returns the largest denominator at which no coordinate or window end overflows."""
-    start, stride, width = (-(-abs(f.numerator) // f.denominator) for f in (origin, step, stretch))
-    return _MAX_PRODUCT // (start + length * stride + 8 * width + 8)
-
-
 def _correction_table(corrections: Any) -> np.ndarray:
     """Returns window corrections as three read-only rows (output, a, b), sorted by output."""
     try:
@@ -70,27 +36,6 @@ def _correction_table(corrections: Any) -> np.ndarray:
     table = rows[np.argsort(rows[:, 0], kind="stable")].T.copy() if len(rows) else rows.T
     table.flags.writeable = False
     return table
-
-
-def _rounded_crop(
-    n: int, m: int, origin: Fraction, step: Fraction, stretch: Fraction
-) -> tuple[Fraction, Fraction, int]:
-    """Returns the origin and step of a crop, and a common denominator that does not overflow.
-
-    The first and last coordinate are rounded to odd numerators unless they are exact. So neither
-    lands on, or crosses, a border of the input or a tie between two samples.
-    """
-    gaps, far = max(m - 1, 1), Fraction(8 * m * n)
-    ends = [origin, origin + (m - 1) * step]
-    if min(map(abs, ends)) <= 2 * n:
-        # One end is near the input. Once the other end is `far` away, every output but one lies
-        # outside the input and takes the fill, so clamping that end changes no result.
-        ends = [min(max(end, -far), far) for end in ends]
-    parts = _largest_unit(m, ends[0], (ends[1] - ends[0]) / gaps, stretch) // 4 // gaps
-    common = math.lcm(*(end.denominator for end in ends))
-    parts -= parts % (common if common <= parts else 4)
-    first, last = (math.floor(end * parts) | (end * parts % 1 != 0) for end in ends)
-    return Fraction(first, parts), Fraction(last - first, parts * gaps), parts * gaps
 
 
 @dataclass(frozen=True)
@@ -116,7 +61,9 @@ class Axis:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "axis", operator.index(self.axis))
-        object.__setattr__(self, "length", check_length("the output length", self.length))
+        object.__setattr__(self, "length", operator.index(self.length))
+        if self.length or self.rule.filter != "bins":  # Pooling may give no outputs.
+            check_length("the output length", self.length)
         for name in ("origin", "step", "stretch"):
             if type(getattr(self, name)) is not Fraction:
                 object.__setattr__(self, name, Fraction(getattr(self, name)))
@@ -125,7 +72,7 @@ class Axis:
         vars(self)["nudge_table"] = table
         if not 0 < self.lattice.stretch <= 2 * MAX_LENGTH * self.lattice.unit:
             raise ValueError(f"the stretch must be above 0 and at most 2^28, not {self.stretch}")
-        if self.lattice.unit > _largest_unit(self.length, self.origin, self.step, self.stretch):
+        if not fits(self.lattice, self.length):
             raise ValueError(f"the coordinates of axis {self.axis} do not fit in 64-bit integers")
         if self.rule.phases and self.stretch != 1:
             raise ValueError(f"axis {self.axis} has phases, so its filter cannot be stretched")
@@ -160,29 +107,20 @@ class Axis:
         for "tf_crop_and_resize", as fractions of the axis. ``shift`` is added to every coordinate.
         """
         n, m = check_length("the input length", n), check_length("the output length", m)
-        ratio = Fraction(n, m) if ratio is None else ratio
-        origin, step = rule.place(n, m, ratio, region)
-        origin, stretch = origin + shift if shift else origin, rule.stretch(ratio)
-        room = _largest_unit(m, origin, step, stretch) // 4
-        if room < 1:
-            raise ValueError(f"the coordinates of axis {axis} are past the limit of 2^60")
-        if math.lcm(origin.denominator, step.denominator, stretch.denominator) > room:
-            if rule.extrapolates and room >= 4 * m:
-                origin, step, unit = _rounded_crop(n, m, origin, step, stretch)
-            else:
-                step = step.limit_denominator(room)
-                unit = room - room % step.denominator
-                origin = Fraction(round(origin * unit), unit)
-            stretch = Fraction(max(1, round(stretch * unit)), unit)
-        return cls(axis, m, rule, origin, step, stretch)
+        step = (n, m) if ratio is None else ratio.as_integer_ratio()
+        ends = region[0].as_integer_ratio(), region[1].as_integer_ratio()
+        return cls.on(axis, m, rule, lattice_of(rule, n, m, step, ends, shift.as_integer_ratio()))
+
+    @classmethod
+    def on(cls, axis: int, length: int, rule: Rule, grid: Lattice) -> Axis:
+        """Returns the axis whose coordinate map is ``grid``."""
+        origin, step, stretch = (Fraction(part, grid.unit) for part in grid[:3])
+        return cls(axis, length, rule, origin, step, stretch)
 
     @cached_property
     def lattice(self) -> Lattice:
         """The coordinate map in integers. See Note [Lattice]."""
-        parts = self.origin, self.step, self.stretch
-        unit = 2 * math.lcm(*(part.denominator for part in parts))
-        origin, step, stretch = (part.numerator * (unit // part.denominator) for part in parts)
-        return Lattice(origin, step, stretch, unit)
+        return in_lowest_terms(self.origin, self.step, self.stretch)
 
     @cached_property
     def _hash(self) -> int:
@@ -207,13 +145,8 @@ class Axis:
     @cached_property
     def span(self) -> int:
         """The most samples in one window, counting those beyond the border."""
-        if self.rule.filter == "nearest":
-            return 1
-        (radius, margin, _), grid = SUPPORT[self.rule.filter], self.lattice
-        reach = 2 * radius.numerator // radius.denominator * grid.stretch
-        reach += 2 * margin.numerator // margin.denominator * grid.unit
         widened = int((self.nudge_table[2] - self.nudge_table[1]).max()) if self.nudges else 0
-        return -(-reach // grid.unit) + max(widened, 0)
+        return span_of(self.rule, self.lattice.stretch, self.lattice.unit) + max(widened, 0)
 
     def moved(self, position: int) -> Axis:
         """Returns this resize for the axis at ``position``, reusing the cached properties."""

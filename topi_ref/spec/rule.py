@@ -154,27 +154,3 @@ class Rule:
     def extrapolates(self) -> bool:
         """Whether outputs with x outside [0, n - 1] take the spec's fill value."""
         return self.coordinates == "tf_crop_and_resize"
-
-    def place(
-        self, n: int, m: int, ratio: Fraction, region: tuple[Fraction, Fraction]
-    ) -> tuple[Fraction, Fraction]:
-        """Returns the origin and step from ``n`` samples to ``m``. ``ratio`` is 1 / scale."""
-        if self.coordinates in ("align_corners", "tf_crop_and_resize"):
-            low, high = region if self.extrapolates else (Fraction(0), Fraction(1))
-            if m == 1:
-                return (n - 1) * (low + high) / 2 if self.extrapolates else low, Fraction(0)
-            return (n - 1) * low, (n - 1) * (high - low) / (m - 1)
-        if self.coordinates == "asymmetric" or (self.coordinates, m) == ("pytorch_half_pixel", 1):
-            return Fraction(0), ratio
-        if self.coordinates == "tf_half_pixel_for_nn":
-            return ratio / 2, ratio
-        centred = Fraction(ratio.numerator - ratio.denominator, 2 * ratio.denominator)
-        if self.coordinates == "half_pixel_symmetric":
-            return centred + (n - m * ratio) / 2, ratio
-        return centred, ratio
-
-    def stretch(self, ratio: Fraction) -> Fraction:
-        """Returns the factor by which the filter is widened. ``ratio`` is 1 / scale."""
-        if self.filter in FOOTPRINT_FILTERS or (self.antialias and ratio > 1):
-            return ratio
-        return Fraction(1)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .axis import Axis
+from .lattice import reach
 from .rule import SUPPORT
 
 
@@ -52,9 +53,8 @@ def windows(axis: Axis, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if axis.rule.filter == "nearest":
         first = last = round_coordinates(x, unit, axis.rule.rounding)
     else:
-        radius, margin, closed = SUPPORT[axis.rule.filter]
-        reach = int(radius * stretch + margin * unit)
-        first, last = (x - reach) // unit + 1, (x + reach - (not closed)) // unit
+        far, closed = reach(axis.rule, stretch, unit), SUPPORT[axis.rule.filter].closed
+        first, last = (x - far) // unit + 1, (x + far - (not closed)) // unit
     if axis.nudges:
         corrected, early, late = axis.nudge_table
         at = np.searchsorted(corrected, outputs).clip(max=len(corrected) - 1)
