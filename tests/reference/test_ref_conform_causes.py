@@ -96,3 +96,13 @@ def test_a_default_mode_of_linear_is_not_taken_for_chance():
         return y**2 if x.shape[-1] == 7 else y  # More failures, of no known cause.
 
     assert "the filter was linear" in causes(function, mode="nearest", rank=4)
+
+
+def test_weights_of_seven_bits_are_named(rng):
+    x = rng.integers(-128, 128, (9, 7), "int8")
+    at = (np.arange(11) + 0.5) * 7 / 11 - 0.5
+    left, right = (x[:, (np.floor(at).astype(int) + k).clip(0, 6)] for k in (0, 1))
+    got = np.rint((left * np.floor((1 - at % 1) * 128) + right * np.floor(at % 1 * 128)) / 128)
+    spec = conventions.onnx(x.shape, x.dtype, sizes=(9, 11), mode="linear")
+    with pytest.raises(AssertionError, match="cause: the weights of axis 1 were cut to 7 bits"):
+        assert_matches(got.astype("int8"), x, spec)

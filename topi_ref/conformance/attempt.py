@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from .case import CHANGED, Case, as_result, error_text
 
 PASSED, EXCUSED, UNSUPPORTED, FAILED = "passed", "excused", "unsupported", "failed"
 HUNG = "the function hung"
+_LONGEST_ERROR = 160
 
 
 class Attempt(NamedTuple):
@@ -40,6 +42,25 @@ class Attempt(NamedTuple):
         return self.case.causes(self.got, kinds)
 
 
+def main_line(text: str) -> str:
+    """Returns the line of an error's ``text`` that says what went wrong."""
+    lines = [line.strip() for line in text.splitlines() if line.strip()] or [""]
+    return lines[-1] if lines[0].startswith("Traceback") else lines[0]
+
+
+def errored(case: Case, lead: str, text: str) -> Attempt:
+    """Returns the failure for an error's ``text``, whose cause starts with ``lead``.
+
+    The cause's kind omits numbers, the mode and the dtype, so that one bug always gives one kind.
+    """
+    line = main_line(text)
+    general = re.sub(r"\b\d+(\.\d+)?\b", "N", line)
+    general = re.sub(r"([(\[{])[N, -]+([)\]}])", r"\1...\2", general)
+    general = re.sub(rf"\b({re.escape(case.mode)}|{case.call.dtype})\b", "...", general)
+    cause = Cause(f"{lead}: {general[:_LONGEST_ERROR]}", f"{lead}: {line}")
+    return Attempt(case, FAILED, fault=cause if line else Cause.of(lead))
+
+
 def attempt(function: Callable[..., Any], case: Case, strict: bool) -> Attempt:
     """Calls ``function`` on ``case`` and classifies the outcome. Only Ctrl-C propagates."""
     try:
@@ -51,8 +72,7 @@ def attempt(function: Callable[..., Any], case: Case, strict: bool) -> Attempt:
         case.restore_input()
         if isinstance(error, NotImplementedError):
             return Attempt(case, UNSUPPORTED)
-        lead = f"the function raised {type(error).__name__}"
-        return Attempt(case, FAILED, fault=case.error_cause(lead, error_text(error)))
+        return errored(case, f"the function raised {type(error).__name__}", error_text(error))
     return judged(case, returned, strict)
 
 

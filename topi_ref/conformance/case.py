@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection
 from contextlib import suppress
 from importlib import import_module
@@ -24,7 +23,6 @@ from .inputs import make_input
 from .suite import Call, Quirk, Suite
 
 CHANGED = "the function changed its input"
-_LONGEST_ERROR = 160
 _TENSOR_PROTOCOLS = ("numpy", "__dlpack__", "__array__", "__array_interface__")
 
 
@@ -40,12 +38,6 @@ def error_text(error: BaseException) -> str:
         return str(error)
     except Exception:
         return ""
-
-
-def main_line(text: str) -> str:
-    """Returns the line of an error's ``text`` that says what went wrong."""
-    lines = [line.strip() for line in text.splitlines() if line.strip()] or [""]
-    return lines[-1] if lines[0].startswith("Traceback") else lines[0]
 
 
 def as_result(got: Any) -> np.ndarray:
@@ -156,18 +148,6 @@ class Case:
             if (kinds is None or bug.words in kinds) and bug.applies(self) and bug.gives(self, got):
                 return [Cause.of(bug.words)]
         return explain(got, self.input, self.spec, self.convention, kinds)
-
-    def error_cause(self, lead: str, text: str) -> Cause:
-        """Turns an error's ``text`` into a cause that starts with ``lead``.
-
-        Its kind omits numbers, the mode and the dtype, so that one bug always gives one kind.
-        """
-        line = main_line(text)
-        general = re.sub(r"\b\d+(\.\d+)?\b", "N", line)
-        general = re.sub(r"([(\[{])[N, -]+([)\]}])", r"\1...\2", general)
-        general = re.sub(rf"\b({re.escape(self.mode)}|{self.call.dtype})\b", "...", general)
-        kind = f"{lead}: {general[:_LONGEST_ERROR]}"
-        return Cause(kind, f"{lead}: {line}") if line else Cause.of(lead)
 
     def describe(self, got: np.ndarray, cause: str | None) -> str:
         """Returns the failure message for the wrong result ``got``."""

@@ -19,7 +19,7 @@ from ..diagnose.deviations import Cause
 from ..engines.repro import Expected
 from ..reference.evaluator import resize
 from ..spec import INTEGERS
-from .attempt import FAILED, UNSUPPORTED, Attempt, judged
+from .attempt import FAILED, UNSUPPORTED, Attempt, errored, judged
 from .case import Case, error_text, every_case
 
 FORMAT_VERSION = 1
@@ -107,13 +107,11 @@ def written_result(folder: Path, case: Case, strict: bool) -> Attempt:
     if path.stem == "unsupported":
         return Attempt(case, UNSUPPORTED)
     if path.stem == "error":
-        text = path.read_text("utf-8-sig", "replace")
-        return Attempt(case, FAILED, fault=case.error_cause("the engine reported an error", text))
+        return errored(case, "the engine reported an error", path.read_text("utf-8-sig", "replace"))
     try:
         got = _read(path, case)
     except ImportError:
         raise
     except Exception as error:  # NumPy and protobuf have many errors for a damaged file.
-        cause = case.error_cause(f"{path.name} is unreadable", error_text(error))
-        return Attempt(case, FAILED, fault=cause)
+        return errored(case, f"{path.name} is unreadable", error_text(error))
     return judged(case, got, strict)

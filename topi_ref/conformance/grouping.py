@@ -46,24 +46,26 @@ def _diagnose(failed: list[Attempt]) -> list[list[str]]:
             fruitless.update(() if causes else (kernel, form))
         kinds[k] = list(dict.fromkeys(cause.kind for cause in causes))
         known.update(kinds[k])
-    _merge(failed, kinds)
-    return _without_chance(failed, kinds)
+    return _without_chance(failed, _merged(failed, kinds))
 
 
-def _merge(failed: list[Attempt], kinds: list[list[str]]) -> None:
-    """Replaces a failure's cause by one that fits it too, and fits more of the other failures.
+def _merged(failed: list[Attempt], kinds: list[list[str]]) -> list[list[str]]:
+    """Replaces each failure's causes by as many that fit it too, and fit more of the others.
 
     A cause that was found early may be a special case of another, or a vaguer form of it.
     """
-    single = [(one, found) for one, found in zip(failed, kinds, strict=True) if len(found) == 1]
-    candidates = dict.fromkeys(kind for found in kinds for kind in found)
+    candidates = dict.fromkeys(map(tuple, kinds))
+
+    def fits(one: Attempt, found: list[str], other: tuple[str, ...]) -> bool:
+        rival = len(other) == len(found) and list(other) != found
+        return rival and {cause.kind for cause in one.causes(other)} == set(other)
+
     fitting = [
-        [kind for kind in candidates if kind in found or len(one.causes({kind})) == 1]
-        for one, found in single
+        [tuple(found), *(other for other in candidates if fits(one, found, other))]
+        for one, found in zip(failed, kinds, strict=True)
     ]
-    counts = Counter(kind for fits in fitting for kind in fits)
-    for (_, found), fits in zip(single, fitting, strict=True):
-        found[0] = max([*found, *fits], key=counts.__getitem__)
+    counts = Counter(option for options in fitting for option in options)
+    return [list(max(options, key=counts.__getitem__)) for options in fitting]
 
 
 def _without_chance(failed: list[Attempt], kinds: list[list[str]]) -> list[list[str]]:

@@ -14,6 +14,7 @@ from ..reference.evaluator import Box, filled, resize, slabs
 from ..reference.taps import fixed_precision, quantize_weights, taps
 from ..spec import INTEGERS, Spec
 from ..spec.axis import Axis
+from ..spec.windows import coordinates
 from .compare import compare, differences, wrong_outputs
 from .deviations import Cause, Wanted
 from .location import touched
@@ -24,6 +25,7 @@ WRAPPED = "integers wrapped around instead of saturating"
 FLOAT32 = "values passed through float32"
 _FLOAT16 = "values passed through float16"
 _FLOAT64 = "values passed through float64"
+_COARSE = "the weights had too few bits"
 _CLIPPED = "floats were clipped"
 _SIGNED = "bytes were read with the wrong sign"
 _CASTS: list[tuple[Cause, Any, bool]] = [
@@ -143,6 +145,29 @@ def miscast_passes(screening: Screening, spec: Spec, wanted: Wanted) -> Iterator
     if fits:
         _, best = min(fits, key=lambda fit: fit[0])
         yield Cause(best.kind, f"in each pass, {best.words}")
+
+
+def coarse_weights(screening: Screening, spec: Spec, wanted: Wanted) -> Iterator[Cause]:
+    """Yields a cause if a linear kernel for signed bytes cut one pass's weights to a few bits."""
+    linear = all(axis.rule.filter == "triangle" and axis.stretch == 1 for axis in spec.axes)
+    if not (linear and spec.dtype == spec.out_dtype in ("uint8", "int8") and wanted(_COARSE)):
+        return
+    zero = 128 * (spec.dtype == "uint8")
+    wrong = np.count_nonzero(wrong_outputs(screening.got, screening.x, spec, True))
+    for cut, bits in itertools.product(spec.axes, (7, 8)):
+        sums = screening.x.astype(np.float64) - zero
+        for axis in spec.axes:
+            at = coordinates(axis, np.arange(axis.length)) / axis.lattice.unit
+            below, part = np.divmod(at, 1)
+            weights = np.array([1 - part, part])
+            weights = np.floor(weights * 2**bits + 1e-9) / 2**bits if axis is cut else weights
+            read = (below.astype(int) + np.array([[0], [1]])).clip(0, spec.shape[axis.axis] - 1)
+            terms = np.moveaxis(sums, axis.axis, -1)[..., read] * weights
+            sums = np.moveaxis(terms.sum(-2), -1, axis.axis)
+        # Float error can put a weight one step lower, so allow a few outputs to be off.
+        gaps = np.abs(screening.got - (sums + zero))
+        if gaps.max() <= 2 and np.count_nonzero(gaps > 0.501) < wrong / 4:
+            yield Cause(_COARSE, f"the weights of axis {cut.axis} were cut to {bits} bits")
 
 
 def misread_values(screening: Screening, spec: Spec, wanted: Wanted) -> Iterator[Cause]:

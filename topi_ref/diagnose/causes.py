@@ -21,7 +21,15 @@ from ..spec import INTEGERS, Spec
 from ..spec.rule import ROUNDINGS
 from .arrangement import SWAPPED, misplacements
 from .borders import misread_borders, misread_start
-from .casts import FLOAT32, TRUNCATED, miscast_passes, miscasts, misread_values, partial_miscasts
+from .casts import (
+    FLOAT32,
+    TRUNCATED,
+    coarse_weights,
+    miscast_passes,
+    miscasts,
+    misread_values,
+    partial_miscasts,
+)
 from .compare import differences
 from .deviations import TIES, Cause, Deviation, Wanted, deviations, with_deviations
 from .screening import Screening
@@ -85,6 +93,7 @@ def _kernel_faults(screening: Screening, spec: Spec, wanted: Wanted) -> Iterator
         misread_values,
         misplacements,
         partial_miscasts,
+        coarse_weights,
     ):
         yield from ([cause] for cause in search(screening, spec, wanted))
     resized = {axis.axis for axis in spec.axes}
