@@ -36,16 +36,6 @@ class _Parser(argparse.ArgumentParser):
         raise ValueError(f"{message} (see {self.prog} --help)")
 
 
-def add_case_options(parser: argparse.ArgumentParser) -> None:
-    """Adds the options that ``resize-tvm conform`` has too."""
-    add = parser.add_argument
-    add("--dtype", action="append", help="only cases of this dtype; may be repeated")
-    add("--rank", action="append", type=int, help="only inputs of this rank; may be repeated")
-    add("--strict", action="store_true", help="do not excuse the real library's own rounding")
-    limit = f"the time after which a case has hung (default: {TIMEOUT})"
-    add("--timeout", type=float, default=TIMEOUT, metavar="SECONDS", help=limit)
-
-
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="python -m topi_ref", description=__doc__, epilog=_EXIT_STATUS)
     add = parser.add_mutually_exclusive_group(required=True).add_argument
@@ -55,8 +45,12 @@ def _parser() -> argparse.ArgumentParser:
     add("--results", type=Path, metavar="DIR", help="judge what an engine wrote into that export")
     add = parser.add_argument
     add("--convention", choices=conventions.__all__, help="the library to follow")
-    add_case_options(parser)
+    add("--dtype", action="append", help="only cases of this dtype; may be repeated")
+    add("--rank", action="append", type=int, help="only inputs of this rank; may be repeated")
     add("--mode", action="append", help="only this mode, by the library's name; may be repeated")
+    add("--strict", action="store_true", help="do not excuse the real library's own rounding")
+    limit = f"for one case (default: {TIMEOUT})"
+    add("--timeout", type=float, default=TIMEOUT, metavar="SECONDS", help=limit)
     add("--known", type=Path, metavar="FILE", help="the cases that may fail, and must not pass")
     add("--update-known", action="store_true", help="write the failing cases to that file")
     add("--no-shrink", action="store_true", help="do not look for smaller failing inputs")

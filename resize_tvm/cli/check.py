@@ -16,7 +16,6 @@ import textwrap
 from pathlib import Path
 
 from topi_ref.atomic import check_writable, replacing
-from topi_ref.engines.repro import output_folder
 
 from . import options, output
 
@@ -34,6 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _check_outputs(args: argparse.Namespace) -> None:
+    from topi_ref.engines.repro import output_folder
+
     if args.repro:
         output_folder(args.repro)
     if args.html:

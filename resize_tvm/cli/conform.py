@@ -6,52 +6,40 @@ To test a function of your own, or to list known failures, run python -m topi_re
 from __future__ import annotations
 
 import argparse
+from typing import TYPE_CHECKING
 
-import topi_ref
-from topi_ref.__main__ import add_case_options
-from topi_ref.conformance.report import Report
-from topi_ref.engines import Engine
-from topi_ref.spec.rule import check_choice
-
-from ..tools.scoreboard import ENGINES
 from . import options, output
 
-_NAMES = list(dict.fromkeys(engine.name for engine in ENGINES))
+if TYPE_CHECKING:
+    from topi_ref.conformance.report import Report
+    from topi_ref.engines import Engine
+
+ENGINE_NAMES = (
+    *("stock-topi", "stock-onnx", "stock-torch", "onnxruntime", "onnx-reference", "openvino"),
+    *("tract", "mnn", "our-topi", "our-onnx", "our-torch", "our-interpolate", "our-build"),
+)
+"""Repeated from `scoreboard.ENGINES`, so that the help needs no heavy import."""
 _COUNTS = ("right", "excused", "failed", "unsupported")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add, names = parser.add_argument, ", ".join(_NAMES)
+    add, names = parser.add_argument, ", ".join(ENGINE_NAMES)
     add("engines", nargs="*", metavar="ENGINE", help=f"{names} (default: all that are installed)")
-    add_case_options(parser)
+    add("--dtype", action="append", help="only cases of this dtype; may be repeated")
+    add("--rank", action="append", type=int, help="only inputs of this rank; may be repeated")
+    add("--strict", action="store_true", help="do not excuse the real library's own rounding")
+    add("--timeout", type=float, default=60, metavar="SECONDS", help="for one case (default: 60)")
     add("--shrink", action="store_true", help="find the smallest input that shows each failure")
     options.add_json(parser)
 
 
-def _choose(names: list[str], filters: dict) -> tuple[list[Engine], dict[str, str]]:
-    """Returns the engines to run, and why each other one is skipped. No ``names`` means all."""
-    for name in names:
-        check_choice("engine", name, _NAMES)
-    chosen, skipped = [], {}
-    for engine in (engine for engine in ENGINES if engine.name in (names or _NAMES)):
-        if engine.missing:
-            if names:
-                raise ImportError(f"{engine.name} is {engine.missing}")
-            skipped[engine.name] = engine.missing
-            continue
-        try:
-            topi_ref.cases(engine.convention, **filters)
-            chosen.append(engine)
-        except ValueError as error:  # The filters may still suit another convention.
-            skipped[f"{engine.name} on {engine.convention}"] = str(error)
-    if not chosen:
-        raise ValueError(next(iter(skipped.values())))
-    return chosen, skipped
-
-
 def run(args: argparse.Namespace) -> int:
+    import topi_ref
+
+    from ..tools import scoreboard
+
     filters = {"dtype": args.dtype, "rank": args.rank}
-    chosen, skipped = _choose(args.engines, filters)
+    chosen, skipped = scoreboard.choose(args.engines, filters)
     for name, reason in skipped.items():
         output.note(f"skipped {name}: {reason}")
     settings = {"strict": args.strict, "shrink": args.shrink, "timeout": args.timeout, **filters}

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from topi_ref import conventions, engines
+from topi_ref import cases, conventions, engines
 from topi_ref.engines import Engine, called, from_onnx, from_topi, from_torch
 from topi_ref.engines.steps import Imported
+from topi_ref.spec.rule import check_choice
 
 
 def _build(x: np.ndarray, convention: str, **arguments: Any) -> np.ndarray:
@@ -30,3 +31,24 @@ ENGINES = (
         for name in conventions.__all__
     ),
 )
+
+
+def choose(names: list[str], filters: dict) -> tuple[list[Engine], dict[str, str]]:
+    """Returns the engines to run, and why each other one is skipped. No ``names`` means all."""
+    for name in names:
+        check_choice("engine", name, dict.fromkeys(engine.name for engine in ENGINES))
+    chosen, skipped = [], {}
+    for engine in (engine for engine in ENGINES if engine.name in names or not names):
+        if engine.missing:
+            if names:
+                raise ImportError(f"{engine.name} is {engine.missing}")
+            skipped[engine.name] = engine.missing
+            continue
+        try:
+            cases(engine.convention, **filters)
+            chosen.append(engine)
+        except ValueError as error:  # The filters may still suit another convention.
+            skipped[f"{engine.name} on {engine.convention}"] = str(error)
+    if not chosen:
+        raise ValueError(next(iter(skipped.values())))
+    return chosen, skipped

@@ -65,7 +65,7 @@ def test_the_scoreboard(capsys, monkeypatch):
 @exhaustive
 def test_an_engine_that_is_missing_is_skipped_unless_asked_for(monkeypatch, capsys):
     absent = replace(ENGINES["tract", "onnx"], modules=("no_such_package",))
-    monkeypatch.setattr(conform, "ENGINES", (absent, ENGINES["onnx-reference", "onnx"]))
+    monkeypatch.setattr(scoreboard, "ENGINES", (absent, ENGINES["onnx-reference", "onnx"]))
     assert main(["conform", "--rank", "1"]) == 0
     assert "skipped tract: not installed: pip install no_such_package" in capsys.readouterr().err
     for words, reason in (
@@ -75,6 +75,10 @@ def test_an_engine_that_is_missing_is_skipped_unless_asked_for(monkeypatch, caps
     ):
         assert main(["conform", *words.split()]) == 2
         assert reason in capsys.readouterr().err
+
+
+def test_the_help_names_every_engine():
+    assert set(conform.ENGINE_NAMES) == {name for name, _ in ENGINES}
 
 
 def test_listing_the_engines_imports_none():
