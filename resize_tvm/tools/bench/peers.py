@@ -17,6 +17,7 @@ import numpy as np
 from PIL import Image
 
 from topi_ref.arrays import to_numpy
+from topi_ref.engines.models import resize_model
 
 from ..tflite_model import interpreter, one_resize
 from .case import Case
@@ -85,21 +86,6 @@ def _opencv(cv2: Any, case: Case, x: np.ndarray, settings: Settings) -> Runner |
     return Runner(_all([partial(resize, a, dst=b) for a, b in pairs]), lambda _: y, False)
 
 
-def onnx_model(x: np.ndarray, sizes: tuple[int, ...], **attributes: Any) -> Any:
-    """Returns a model with one Resize, of ``x`` to ``sizes``."""
-    from onnx import helper, numpy_helper
-
-    kind = helper.np_dtype_to_tensor_dtype(x.dtype)
-    graph = helper.make_graph(
-        [helper.make_node("Resize", ["x", "", "", "sizes"], ["y"], **attributes)],
-        "resize",
-        [helper.make_tensor_value_info("x", kind, x.shape)],
-        [helper.make_tensor_value_info("y", kind, sizes)],
-        [numpy_helper.from_array(np.array(sizes, np.int64), "sizes")],
-    )
-    return helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 19)])
-
-
 def _onnxruntime(ort: Any, case: Case, x: np.ndarray, settings: Settings) -> Runner | None:
     plain_cubic = case.mode == "bicubic" and not case.antialias
     if case.mode == "lanczos" or (plain_cubic and case.dtype == "uint8"):
@@ -112,7 +98,7 @@ def _onnxruntime(ort: Any, case: Case, x: np.ndarray, settings: Settings) -> Run
     if case.library != "onnx" and _fixed_width(case):
         keywords.pop("antialias", None)  # It would change no value, and is much slower.
         keywords.pop("exclude_outside", None)
-    model = onnx_model(x, **keywords).SerializeToString()
+    model = resize_model(x, **keywords)[0].value.SerializeToString()
     session = ort.InferenceSession(model, options, ["CPUExecutionProvider"])
     binding = session.io_binding()
     binding.bind_input("x", "cpu", 0, x.dtype, x.shape, x.ctypes.data)
@@ -129,7 +115,8 @@ def pillow_images(case: Case, x: np.ndarray, four: str = "RGBA") -> list[Any]:
     modes = {("uint8", 1): "L", ("uint8", 3): "RGB", ("uint8", 4): four, ("float32", 1): "F"}
     if not _widening(case) or (mode := modes.get((case.dtype, channels))) is None:
         return []
-    return [Image.frombytes(mode, case.source[::-1], a.tobytes()) for a in _images(case, x)]
+    height, width = case.source
+    return [Image.frombytes(mode, (width, height), a.tobytes()) for a in _images(case, x)]
 
 
 def _pillow(module: Any, case: Case, x: np.ndarray, settings: Settings) -> Runner | None:

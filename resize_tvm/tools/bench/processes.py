@@ -24,7 +24,7 @@ class Program(NamedTuple):
 
     function: str
     library: str
-    count: int
+    images: int
     turns: int
 
     @property
@@ -39,7 +39,7 @@ class _Run(NamedTuple):
 
 
 def _run(program: Program, side: str, cache: str) -> _Run:
-    words = program.function, program.library, side, str(program.count)
+    words = program.function, program.library, side, str(program.images)
     with subprocess.Popen(
         [sys.executable, "-m", programs.__name__, *words],
         stdin=subprocess.PIPE,

@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -39,13 +40,13 @@ def _resizer(library: str, ours: bool) -> Callable[[np.ndarray], Any]:
     if library == "torch":
         import torch
 
-        home: Any = __import__("resize_tvm") if ours else torch.nn.functional
+        home: Any = import_module("resize_tvm") if ours else torch.nn.functional
         resize = partial(home.interpolate, size=_SIZE, mode="bilinear", antialias=True)
         return lambda x: resize(torch.from_numpy(x[None]).permute(0, 3, 1, 2))
     if ours:
-        from resize_tvm import build
         from topi_ref import conventions
 
+        build = import_module("resize_tvm").build
         return lambda x: build(getattr(conventions, library)(x.shape, x.dtype, _SIZE))(x)
     if library == "pillow":
         from PIL import Image
@@ -97,10 +98,8 @@ def server(library: str, ours: bool, count: int) -> Outcome:
 def classifier(source: str, ours: bool, box: tuple[int, ...] | None = None) -> Any:
     """Returns our pipeline or torchvision's, for a "pil" or "tensor" image and an optional box."""
     if ours:
-        from resize_tvm import Preprocess
-
         like = "pillow" if source == "pil" else "torch"
-        prepare = partial(Preprocess, mean=MEAN, std=STD, like=like)
+        prepare = partial(import_module("resize_tvm").Preprocess, mean=MEAN, std=STD, like=like)
         return partial(prepare(_SIZE), box=box) if box else prepare(256, crop=_SIZE)
     import torch
     from torchvision.transforms import v2
@@ -116,7 +115,7 @@ def _jpeg(rng: np.random.Generator, path: str) -> str:
     """Writes a file of smooth colours with some grain, at about ImageNet's size."""
     from PIL import Image
 
-    size = (500, int(rng.integers(300, 500)))[:: rng.choice([1, 1, 1, -1])]
+    size = [500, int(rng.integers(300, 500))][:: rng.choice([1, 1, 1, -1])]
     smooth = Image.fromarray(rng.integers(20, 200, (40, 40, 3), np.uint8)).resize(size)
     grain = rng.integers(0, 40, (*size[::-1], 1), np.uint8)
     Image.fromarray(np.asarray(smooth) + grain).save(path, quality=90)

@@ -17,10 +17,10 @@ from unittest.mock import patch
 import numpy as np
 
 import topi_ref
+from topi_ref.engines.models import resize_model
 
 from ...runtime.kernel import build
 from ..timing import Timed, interleaved, once
-from .peers import onnx_model
 from .race import Expected
 from .results import Figure, Ratio, Row
 from .settings import Job, Settings
@@ -56,8 +56,8 @@ def _beside_tvm(row: Row, call: tuple[str, Any], settings: Settings) -> None:
         from onnx.reference import ReferenceEvaluator
 
         x, _, _, method, _ = arguments
-        model = ReferenceEvaluator(onnx_model(x, want.shape, mode=method, cubic_coeff_a=-0.5))
-        calls.append(partial(model.run, None, {"x": x}))
+        model, _ = resize_model(x, sizes=want.shape, mode=method, cubic_coeff_a=-0.5)
+        calls.append(partial(ReferenceEvaluator(model.value).run, None, {"x": x}))
     ours, *onnx = interleaved([*map(Timed, calls)], settings.rounds)
     row.seconds, row.peers[_TVM] = median(ours), Ratio.of([seconds] * len(ours), ours)
     if onnx:
@@ -82,11 +82,12 @@ def _grid_pass() -> list[float] | None:
 
     references = [topi_ref.memoize(home.resize2d_python) for home in (topi_ref, testing)]
     totals = np.zeros(3)
-    for (shape, scale), layout, *rule in relay_grid():
+    for (shape, scale), layout, method, coordinates in relay_grid():
+        rule = layout, method, coordinates
         x = np.random.default_rng(0).random(shape, np.float32)
         size = [shape[layout.index(letter)] * scale for letter in "HW"]
-        spec = topi_ref.conventions.topi(shape, "float32", None, size, layout, *rule, "", -0.5)
-        calls = [partial(f, x, (scale, scale), layout, *rule) for f in references]
+        spec = topi_ref.conventions.topi(shape, "float32", None, size, *rule, "", -0.5)
+        calls = [partial(f, x, (scale, scale), *rule) for f in references]
         kernel = partial(lambda x, spec: build(spec)(x), x, spec)
         (got, *wanted), seconds = zip(*map(once, [kernel, *calls]), strict=True)
         if not np.allclose(got, wanted, rtol=1e-3, atol=1e-4):

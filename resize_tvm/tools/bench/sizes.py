@@ -61,7 +61,7 @@ def new_sizes(
     """
     sides = [(round(side * (1 - spread)), round(side * (1 + spread))) for side in case.source]
     sizes = distinct_sizes(2 * settings.rounds * _SIZES_A_ROUND, *sides)
-    mine, theirs, again = [], [], []
+    mine, theirs, again = (list[float]() for _ in range(3))
     for turn in range(2 * settings.rounds):
         sized = [replace(case, source=size) for size in sizes[turn :: 2 * settings.rounds]]
         inputs = [(each, _data(each), settings) for each in sized]

@@ -53,7 +53,7 @@ def _programs(function: str, libraries: Sequence[str], count: int, turns: int) -
     def jobs(settings: Settings) -> Iterator[Job]:
         for library in libraries:
             program = processes.Program(function, library, settings.count or count, turns)
-            name = f"{function} {library}" + f" n{program.count}" * (count > 1)
+            name = f"{function} {library}" + f" n{program.images}" * (count > 1)
             yield Job(name, processes.measure, program, library, program.peer)
 
     return jobs
