@@ -117,6 +117,7 @@ def test_a_crash_or_a_hang_costs_one_case():
     assert (len(report.passed), len(report.unsupported)) == (3, 2)
 
 
+@pytest.mark.exhaustive
 def test_a_crash_is_blamed_on_an_earlier_failure_only_if_there_was_one():
     corrupted, worn = (
         conform(name, "onnx", rank=(2, 3), mode="linear", shrink=False)
