@@ -1,17 +1,20 @@
 """memoize, and the Store beneath it."""
 
+import functools
 import os
 import subprocess
 import sys
 import types
 from pathlib import Path
+from unittest import mock
 
 import ml_dtypes
 import numpy as np
 import pytest
 
+import topi_ref
 from topi_ref import conventions, memoize
-from topi_ref.cache import fingerprint
+from topi_ref.cache import trusted
 from topi_ref.cache.store import Store, cache_folder
 
 SOURCE = """
@@ -137,6 +140,16 @@ HIDDEN = {
     "renamed getattr": "helpers.a = [K]\nget = getattr\ndef f(): return get(helpers, 'a')[0]",
     "slot": "class L(list): __slots__ = ('k',)\nl = L()\nl.k = K\ndef f(): return l.k",
     "partial": "p = partial(int)\np.k = K\ndef f(): return p.k",
+    "instance": "class A: pass\na = A()\na.k = K\ndef f(): return a.k",
+    "frozen": "@dataclass(frozen=True)\nclass A: k: int\na = A(K)\ndef f(): return a.k",
+    "module __getattr__": "helpers.__getattr__ = lambda name: K\ndef f(): return helpers.lazy",
+    "hasattr": "helpers.kK = []\ndef f(): return 1 + hasattr(helpers, 'k2')",
+    "format": "helpers.a = [K]\ndef f(): return int('{0.a[0]}'.format(helpers))",
+    "name": "def gK(): pass\ng = gK\ndef f(): return int(g.__name__[1])",
+    "docstring": "def g(): pass\ng.__doc__ = 'K'\ndef f(): return int(g.__doc__)",
+    "inner import": "helpers.k = K\ndef f():\n  from helpers import k\n  return k",
+    "inner numpy": "def f():\n  import numpy.linalg as la\n  return la.norm([K])",
+    "own repr": "class I(int): __repr__ = lambda self: ''\ni = I(K)\ndef f(): return i + 0",
     "lru_cache": "g = lru_cache(lambda: 0)\ng.k = K\ndef f(): return g.k",
 }
 OPAQUE = {
@@ -147,6 +160,14 @@ OPAQUE = {
     "renamed eval": "k, run = K, eval\ndef f(): return run('k')",
     "sys.modules": "import sys\nhelpers.a = [K]\ndef f(): return sys.modules['helpers'].a[0]",
     "__globals__": "k = K\ndef g(): pass\ndef f(): return g.__globals__['k']",
+    "subclasses": "class A: pass\nclass B(A): k = K\ndef f(): return A.__subclasses__()[0].k",
+    "by string": "k = K\ndef g(): pass\ndef f(): return getattr(g, '__globals__')['k']",
+    "annotation": "def g(x: K): pass\ndef f(): return g.__annotations__['x']",
+    "global generator": "def f(): return K + int(np.random.rand())",
+    "passed library": "def g(m): return int(m.random.rand())\ndef f(): return K + g(np)",
+    "folder": "def f(): return K + 0 * len(os.listdir())",
+    "clock": "import time\ndef f(): return K + int(0 * time.time())",
+    "device": "def f(): return K + len(open(os.devnull, 'rb').read())",
     "environment": "def f(): return os.environ.get('not set', K)",
 }
 IMPORTS = """
@@ -179,7 +200,7 @@ def test_a_value_out_of_reach_is_never_served_stale(place, load):
 def test_an_edit_to_another_module_or_to_the_reference_is_noticed(load, computes, monkeypatch):
     assert computes(load(), [1, 2, 3])
     assert computes(load(extra="def extra(): return 10"), [1, 2, 3])
-    monkeypatch.setattr(fingerprint, "_own_version", lambda: "another")
+    monkeypatch.setattr(trusted, "installation", lambda: "another")
     assert computes(load(), [1, 2, 3])
 
 
@@ -187,6 +208,88 @@ def test_an_edit_to_another_module_or_to_the_reference_is_noticed(load, computes
 def test_what_cannot_be_keyed_is_recomputed_with_a_warning(value, computes):
     with pytest.warns(UserWarning, match="ignore is not memoized"):
         assert computes(ignore, value) and computes(ignore, value)
+
+
+@memoize
+def loaded(path):
+    print("computed")
+    try:
+        return np.load(path)
+    except FileNotFoundError:
+        return None
+
+
+@functools.lru_cache
+def remembered(path):
+    return np.load(path)
+
+
+@memoize
+def through_helpers(path):
+    return loaded(path)
+
+
+@memoize
+def through_a_cache(path):
+    return remembered(path)
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_files_that_a_call_opens_are_covered(tmp_path, computes, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert loaded("x.npy") is None
+    for value in (1, 2):
+        np.save("x.npy", value)
+        os.utime("x.npy", (0, 0))
+        remembered("x.npy")
+        # The second of these gets a stored result from the first, which opens no file itself.
+        assert computes(loaded, "x.npy") and not computes(through_helpers, "x.npy")
+        assert loaded("x.npy") == through_helpers("x.npy") == through_a_cache("x.npy") == value
+
+
+def test_a_call_that_changes_its_argument_always_runs():
+    clear = memoize(lambda array: array.fill(0))
+    for array in np.ones((2, 3)):
+        clear(array)
+        assert not array.any()
+
+
+def test_a_call_that_writes_a_file_always_runs(tmp_path):
+    save = memoize(lambda path: np.save(path, 1))
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="is written to"):
+            save(str(tmp_path / "x.npy"))
+        (tmp_path / "x.npy").unlink()
+
+
+@pytest.mark.filterwarnings("ignore:.*not memoized")
+@pytest.mark.parametrize("name", ["topi_ref.resize", "topi_ref.reference.evaluator.slabs"])
+def test_a_result_under_a_patch_is_not_kept(name):
+    spec = conventions.onnx((2,), "float32", sizes=[3], mode="linear")
+    compute = memoize(lambda: topi_ref.resize(np.ones(2, "float32"), spec))
+    zeros = np.zeros(3, "float32")
+    stand_in = zeros if name == "topi_ref.resize" else [((slice(0, 3),), zeros)]
+    with mock.patch(name, lambda *_: stand_in):
+        assert compute().tolist() == [0, 0, 0]
+    assert compute().tolist() == [1, 1, 1]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("module", "line"),
+    [
+        ("topi_ref", "m.resize2d_python(x[None, None], (2, 2))"),
+        ("tvm.topi.testing", "m.resize2d_python(x[None, None], (2, 2))"),
+        ("cv2", "m.resize(x, (3, 3), interpolation=m.INTER_AREA)"),
+        ("PIL.Image", "np.asarray(m.fromarray(x).resize((3, 3), m.Resampling.BOX))"),
+        ("torch", "m.nn.functional.interpolate(m.from_numpy(x)[None], 3).numpy()"),
+    ],
+)
+def test_the_usual_references_are_kept(module, line, computes):
+    names = {"m": pytest.importorskip(module), "np": np}
+    compute = memoize(eval(f"lambda x: print('computed') or {line}", names))
+    x = np.ones((2, 2), "float32")
+    assert computes(compute, x) and not computes(compute, x)
 
 
 def test_a_result_that_would_need_pickle_is_refused():

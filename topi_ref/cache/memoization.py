@@ -6,6 +6,7 @@ import functools
 import inspect
 import io
 import json
+import sys
 import warnings
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
@@ -13,11 +14,13 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from ..arrays import numpy_dtype
-from .fingerprint import Opaque, fingerprint
+from . import opened
+from .fingerprint import Fingerprint
 from .store import Store, cache_folder
+from .trusted import Opaque
 
 MAX_BYTES = 2**30
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -52,14 +55,24 @@ def _rebuild(outline: Any, arrays: io.BytesIO) -> Any:
     return array[()] if content["scalar"] else array
 
 
-def memoize(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Caches the results of a pure ``function`` on disk, for test data that is slow to compute.
+def _torch_generator() -> bytes:
+    """Returns the state of torch's global generator, which a tensor's methods can draw from."""
+    torch = sys.modules.get("torch")
+    return torch.get_rng_state().numpy().tobytes() if torch else b""
 
-    The key covers the arguments' contents, the function's code, the globals and helpers that it
-    uses, and the version of this package. Entries go to ``$TOPI_REF_CACHE``, by default
-    ``~/.cache/topi_ref``, which holds at most 1 GiB. If an entry is damaged or the folder cannot be
-    written, the function simply runs again. If it depends on a value that cannot be hashed in full,
-    such as an open file, it runs every time, with a warning.
+
+def _warn(function: Any, error: Opaque) -> None:
+    name = getattr(function, "__name__", "the function")
+    warnings.warn(f"{name} is not memoized: it depends on {error}", stacklevel=3)
+
+
+def memoize(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Caches the results of ``function`` on disk, for test data that is slow to compute.
+
+    A result is used again only while the arguments, the code, the values and helpers that it names,
+    the files that it opened and the installed versions are the same. If it uses anything that is
+    not known to be covered by those, it runs every time, with a warning. Entries go to
+    ``$TOPI_REF_CACHE``, by default ``~/.cache/topi_ref``, which holds at most 1 GiB.
     """
     signature = inspect.signature(function)
 
@@ -67,19 +80,35 @@ def memoize(function: Callable[Arguments, Result]) -> Callable[Arguments, Result
     def memoized(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         call = signature.bind(*args, **kwargs)
         call.apply_defaults()
-        try:
-            key = fingerprint((FORMAT_VERSION, function, dict(call.arguments)))
-        except Opaque as error:
-            name = getattr(function, "__name__", "the function")
-            warnings.warn(f"{name} is not memoized: it depends on {error}", stacklevel=2)
-            return function(*args, **kwargs)
+        inputs = FORMAT_VERSION, function, dict(call.arguments)
         store = Store(cache_folder("TOPI_REF_CACHE", "topi_ref"), MAX_BYTES)
-        if (entry := store.get(key)) is not None:
-            stream = io.BytesIO(entry)
-            return _rebuild(json.loads(stream.readline()), stream)
-        result, arrays = function(*args, **kwargs), io.BytesIO()
-        outline = json.dumps(_outline(result, arrays))
-        store.put(key, f"{outline}\n".encode() + arrays.getvalue())
+        try:
+            with opened.watching(hidden=True):
+                before = Fingerprint(inputs)
+                entry = io.BytesIO(store.get(before.key) or b"")
+            if header := entry.readline():
+                files, outline = json.loads(header)
+                if all(opened.digest(path) == digest for path, digest in files.items()):
+                    return _rebuild(outline, entry)
+        except Opaque as error:
+            _warn(function, error)
+            return function(*args, **kwargs)
+        for helper in before.caches:  # It may hold values from files, or from older globals.
+            helper.cache_clear()
+        generator, arrays = _torch_generator(), io.BytesIO()
+        with opened.watching() as openings:
+            result = function(*args, **kwargs)
+        outline = _outline(result, arrays)
+        try:
+            with opened.watching(hidden=True):
+                if _torch_generator() != generator:
+                    raise Opaque("torch's global generator")
+                header = json.dumps([opened.digests(openings), outline]).encode()
+                # A stored result could not repeat what the call did to its inputs.
+                if Fingerprint(inputs).key == before.key:
+                    store.put(before.key, header + b"\n" + arrays.getvalue())
+        except Opaque as error:
+            _warn(function, error)
         return result
 
     return memoized
