@@ -37,9 +37,9 @@ test-peers-frameworks:
 		'ai-edge-litert==2.4.*' tflite
 	$(VENV)/frameworks/bin/python -m pytest tests/peers/test_frameworks.py $(ARGS)
 
-# Compares Preprocess with torchvision and Hugging Face, and repeats the torch tests on a newer torch.
+# Compares Preprocess with torchvision, timm and Hugging Face, and repeats the torch tests on a newer torch.
 test-peers-vision: $(VENV)/vision/installed
-	$(VENV)/vision/bin/python -m pytest tests/peers/test_vision.py \
+	$(VENV)/vision/bin/python -m pytest tests/peers/test_vision.py tests/peers/test_transforms.py \
 		tests/reference/test_ref_torch.py tests/runtime/test_interpolate.py \
 		tests/frontends/test_torch_library.py $(ARGS)
 

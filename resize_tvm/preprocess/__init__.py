@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from topi_ref.spec.axis import check_length
 
@@ -13,6 +13,9 @@ from .arguments import checked_recipes, for_labels
 from .geometry import Geometry
 from .images import Pixels, allocate, checked_box, image_size, is_mask, is_of, is_pil, read_image
 from .running import run
+
+if TYPE_CHECKING:
+    from .pipeline import Pipeline
 
 
 class Preprocess:
@@ -55,6 +58,18 @@ class Preprocess:
     ) -> None:
         given = {name: value for name, value in locals().items() if name in Recipe._fields}
         self._recipe, self._pil_recipe = checked_recipes(Recipe(release="", **given))
+
+    @staticmethod
+    def from_transform(transform: Any) -> Pipeline:
+        """Return a faster callable that gives the torch tensor that ``transform`` gives.
+
+        That is a torchvision ``Compose`` or weights preset, a timm transform, or a Hugging Face
+        image processor, whose result is the image's ``pixel_values``. Steps that no kernel
+        reproduces are called. The ``repr`` says which those are.
+        """
+        from .pipeline import Pipeline
+
+        return Pipeline(transform)
 
     @classmethod
     def _of(cls, recipe: Recipe, pil_recipe: Recipe | None = None) -> Preprocess:

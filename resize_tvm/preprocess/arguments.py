@@ -38,7 +38,7 @@ def checked_recipes(given: Recipe) -> tuple[Recipe, Recipe]:
     if like is None:
         if not isinstance(given.mode, str | Enum):
             raise ValueError(f"mode {given.mode!r} differs by library: give its name, or like")
-        name = as_option("mode", _named(given.mode), (*_TORCH_MODES, "box", "hamming"))
+        name = as_option("mode", named(given.mode), (*_TORCH_MODES, "box", "hamming"))
         if name in _TORCH_MODES:
             recipe = with_filter(recipe._replace(mode=name), "torch")
             return recipe, as_on_pil_images(recipe)
@@ -141,7 +141,7 @@ def _per_channel(what: str, value: Any, convert: Callable[[str, Any], Any]) -> t
     return tuple(convert(what, each) for each in entries)
 
 
-def _named(mode: Any) -> Any:
+def named(mode: Any) -> Any:
     """Return an enum's name, since its number means something only in its own library."""
     return mode.name.lower().replace("_", "-") if isinstance(mode, Enum) else mode
 
@@ -150,7 +150,7 @@ def _filter(like: str, mode: Any, antialias: Any) -> tuple[str, bool]:
     """Return the library's own name for ``mode``, and whether the resize is antialiased."""
     if not isinstance(antialias, bool | None):
         raise ValueError(f"antialias must be True, False or None, not {antialias!r}")
-    mode = _named(mode)
+    mode = named(mode)
     if like == "torch":
         check_choice("mode", mode, _TORCH_MODES)
         antialias = antialias is not False and not mode.startswith("nearest")
@@ -161,8 +161,8 @@ def _filter(like: str, mode: Any, antialias: Any) -> tuple[str, bool]:
         if antialias is False and mode != "nearest":
             raise ValueError("Pillow always antialiases: leave antialias out")
         return mode, mode != "nearest"
-    named = _IN_OPENCV.get(mode, mode) if isinstance(mode, str) else mode
-    mode = as_option("mode", named, tuple(opencv_rules.RULES), "inter-")
+    mode = _IN_OPENCV.get(mode, mode) if isinstance(mode, str) else mode
+    mode = as_option("mode", mode, tuple(opencv_rules.RULES), "inter-")
     if antialias and mode != "area" and not mode.startswith("nearest"):
         raise ValueError("OpenCV does not antialias: leave antialias out, or use mode 'area'")
     return mode, False

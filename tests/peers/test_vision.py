@@ -1,7 +1,6 @@
-"""`Preprocess` beside torchvision, Pillow, OpenCV and Hugging Face's image processors.
+"""`Preprocess` beside torchvision, Pillow and OpenCV.
 
-torchvision needs another build of torch than the other tests have, and the processors' settings
-are downloaded. Run these with ``make test-peers-vision``.
+torchvision needs another build of torch than the other tests have: run ``make test-peers-vision``.
 """
 
 import json
@@ -10,9 +9,9 @@ import cv2
 import numpy as np
 import pytest
 import torch
-import transformers
 from PIL import Image
 from pipelines import MEAN, STD, assert_same, photo
+from torchvision import tv_tensors
 from torchvision.transforms import InterpolationMode, v2
 
 from resize_tvm import Preprocess
@@ -45,7 +44,7 @@ def test_resize_centre_crop_and_normalise(mode, antialias):
 @pytest.mark.parametrize("mode", ["nearest", "box", "bilinear", "hamming", "bicubic", "lanczos"])
 def test_torchvision_on_pil_images_is_pillow(mode):
     theirs = v2.Compose([v2.Resize(256, InterpolationMode(mode)), v2.CenterCrop(224), *NORMALISE])
-    ours = Preprocess(256, crop=224, mode=mode, like="pillow", mean=MEAN, std=STD)
+    ours = Preprocess(256, crop=224, mode=mode, mean=MEAN, std=STD)
     for image in (Image.fromarray(photo(*size)) for size in SIZES):
         assert_same(ours(image), theirs(image).numpy())
 
@@ -53,7 +52,7 @@ def test_torchvision_on_pil_images_is_pillow(mode):
 def test_a_pil_image_of_several_blocks():
     image = Image.fromarray(photo(2448, 3264))
     theirs = v2.Compose([v2.Resize(256), v2.CenterCrop(224), *NORMALISE])
-    ours = Preprocess(256, crop=224, like="pillow", mean=MEAN, std=STD)
+    ours = Preprocess(256, crop=224, mean=MEAN, std=STD)
     assert_same(ours(image), theirs(image).numpy())
 
 
@@ -106,56 +105,16 @@ def test_a_letterbox_like_opencv(mode):
         assert np.abs(ours(x).astype(int) - want).max() <= (0 if exact else 1)
 
 
-@pytest.fixture(params=["torchvision", "pil"])
-def backend(request):
-    return request.param
-
-
-def load(name, backend):
-    return transformers.AutoImageProcessor.from_pretrained(name, backend=backend)
-
-
-def compare(processor, backend, size, kept=np.s_[:], *, image, **options):
-    """The processor's bytes must be ours, and its floats as close as float32 allows."""
-    image = Image.fromarray(photo(*image))
-    options["mode"] = Image.Resampling(processor.resample).name.lower()
-    options["like"] = "pillow" if backend == "pil" else "torch"
-    raw = processor(image, do_rescale=False, do_normalize=False, return_tensors="pt")
-    got = Preprocess(size, **options, dtype="uint8")([image])[kept]
-    np.testing.assert_array_equal(got, raw["pixel_values"].numpy())
-    # They scale by other operations than torchvision, which round in other places.
-    got = Preprocess(size, **options, mean=processor.image_mean, std=processor.image_std)([image])
-    want = processor(image, return_tensors="pt")["pixel_values"].numpy()
-    np.testing.assert_allclose(got[kept], want, rtol=0, atol=1e-6)
-
-
-def test_vit(backend):
-    processor = load("google/vit-base-patch16-224", backend)
-    for image in SIZES:
-        compare(
-            processor, backend, (processor.size["height"], processor.size["width"]), image=image
-        )
-
-
-def test_dinov2(backend):
-    processor = load("facebook/dinov2-small", backend)
-    size, crop = processor.size["shortest_edge"], processor.crop_size["height"]
-    for image in set(SIZES) - {(256, 383), (97, 61), (1080, 1920)}:
-        compare(processor, backend, size, crop=crop, image=image)
-    # Of 159 spare columns, the processor drops 79 on the left and torchvision 80. The same happens
-    # with 183 and 231 spare.
-    compare(processor, backend, size, np.s_[..., 16:240, 79:303], image=(256, 383))
-    compare(processor, backend, size, np.s_[..., 91:315, 16:240], image=(97, 61))
-    compare(processor, backend, size, np.s_[..., 16:240, 115:339], image=(1080, 1920))
-
-
-def test_detr(backend):
-    processor = load("facebook/detr-resnet-50", backend)
-    size, max_size = processor.size["shortest_edge"], processor.size["longest_edge"]
-    for image in set(SIZES) - {(1080, 1920)}:
-        compare(processor, backend, size, max_size=max_size, image=image)
-    # Where the longer side is capped it rounds the shorter, 749.8, and torchvision truncates it.
-    compare(processor, backend, (750, 1333), image=(1080, 1920))
+@pytest.mark.parametrize("mode", ["bilinear", "nearest-exact"])
+def test_masks_and_clips(mode):
+    mode = InterpolationMode(mode)
+    theirs = v2.Compose([v2.Resize(256, mode), v2.CenterCrop((224, 300)), *NORMALISE])
+    ours = Preprocess(256, crop=(224, 300), mode=mode, mean=MEAN, std=STD)
+    for x in (tensor(photo(*size, 6)) for size in SIZES):
+        for mask in (tv_tensors.Mask(x[0]), tv_tensors.Mask(x)):
+            assert type(ours(mask)) is tv_tensors.Mask and torch.equal(ours(mask), theirs(mask))
+        clip = tv_tensors.Video(x.unflatten(0, (2, 3)))
+        assert torch.equal(ours(clip), theirs(clip))
 
 
 def test_the_bench_suite_runs(capsys):

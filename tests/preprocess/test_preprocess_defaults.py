@@ -109,3 +109,16 @@ def test_geometry_undoes_a_box_and_a_centre_crop():
     for image in (photo(300, 400), Image.new("L", (400, 300)), torch.zeros(2, 3, 300, 400)):
         geometry = Preprocess(**CLASSIFIER).geometry(image, (7, 9, 160, 200))
         assert geometry.to_image(torch.tensor([0, 0, 70, 70])).tolist() == [39, 17, 179, 157]
+
+
+def test_the_roundings_that_other_pipelines_ask_for():
+    # ToTensor divides by 255. Of 3 spare columns Hugging Face drops 1 first, and torchvision 2.
+    x = np.arange(3 * 70 * 73).astype("uint8").reshape(70, 73, 3)
+    recipe = Preprocess(70, crop=70)._recipe._replace(scaling="divide", anchor="centre-down")
+    assert_same(Preprocess._of(recipe)(x), x[:, 1:71].transpose(2, 0, 1) / np.float32(255))
+
+
+def test_steps_that_are_not_known_are_called_in_order():
+    prepare = Preprocess.from_transform(torch.nn.Sequential(torch.nn.ReLU(), torch.nn.Sigmoid()))
+    assert "called(ReLU), called(Sigmoid)" in repr(prepare)
+    assert prepare(torch.tensor(-1.0)) == 0.5

@@ -1,0 +1,144 @@
+"""Reading an image processor of Hugging Face's transformers 5 as one stage."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from inspect import isfunction
+from typing import Any
+
+import numpy as np
+
+from topi_ref.conventions import pillow_rules
+from topi_ref.conventions.arguments import as_option
+
+from ..plan.recipe import Recipe
+from .arguments import as_on_pil_images, checked_geometry, checked_values, named, with_filter
+from .from_torchvision import v2_resizes_bytes
+from .images import image_size
+from .stages import TENSOR, UNCHANGED, Stage
+
+_DETECTORS = ("Detr", "ConditionalDetr", "DeformableDetr", "GroundingDino")
+_READ = ("ConvNext", "Beit", "MobileNetV2", "Segformer", *_DETECTORS)
+"""The processors that have methods of their own, and whose work on an image we know."""
+
+
+def owns(transform: Any) -> bool:
+    return any(base.__module__.startswith("transformers.") for base in type(transform).__mro__)
+
+
+class PixelValues:
+    """The step that calls a processor, and takes the result for one image out of its batch."""
+
+    def __init__(self, processor: Any) -> None:
+        self.processor = processor
+        self.__name__ = type(processor).__name__
+
+    def __call__(self, image: Any) -> Any:
+        batch = self.processor(image, return_tensors="pt")["pixel_values"]
+        is_batch = isinstance(image, list | tuple) or getattr(image, "ndim", 3) > 3
+        return batch if is_batch else batch[0]
+
+
+def _model(processor: Any) -> str:
+    return type(processor).__name__.partition("ImageProcessor")[0]
+
+
+def steps_of(processor: Any) -> list[PixelValues]:
+    """Return the processor as a step. Raises unless it is plain or is one of `_READ`."""
+    kind = type(processor)
+    methods = [name for name, value in vars(kind).items() if isfunction(value)]
+    plain = all(name.startswith(("__init__", "post_process")) for name in methods)
+    if not (
+        kind.__module__.startswith("transformers.models.")
+        and kind.__bases__[0].__name__ in ("TorchvisionBackend", "PilBackend")
+        and (plain or _model(processor) in _READ)
+    ):
+        inner = ": pass its image_processor" if hasattr(processor, "image_processor") else ""
+        raise ValueError(f"{kind.__name__} is no image processor of transformers 5 we know{inner}")
+    return [PixelValues(processor)]
+
+
+def fused(steps: Sequence[PixelValues], form: str) -> Stage | None:
+    """Return the processor's stage, or None if it has an option that no recipe has."""
+    processor = steps[0].processor
+    if any(getattr(processor, name, None) for name in ("pad_size", "device", "input_data_format")):
+        return None
+    try:
+        recipe = _values(_filter(_geometry(processor), processor), processor)
+    except ValueError:
+        return None
+    longest = (
+        processor.do_resize and _model(processor) != "ConvNext" and processor.size.longest_edge
+    )
+    # The two backends pad a crop differently from each other.
+    if recipe.has_margins or (longest and recipe.crop):
+        return None
+    choose = partial(_capped, longest) if longest else None
+    gives = TENSOR if recipe.dtype == "uint8" else None
+    return Stage(recipe, gives, 1, choose, only_single_rgb=True)
+
+
+def _geometry(processor: Any) -> Recipe:
+    size, crop, model = processor.size, None, _model(processor)
+    if processor.do_center_crop and model not in ("Segformer", *_DETECTORS):
+        crop = processor.crop_size.height, processor.crop_size.width
+    if not processor.do_resize:
+        return UNCHANGED._replace(crop=crop)
+    lengths: Any = size.shortest_edge or (size.height, size.width)
+    if model == "ConvNext":
+        if crop or not size.shortest_edge:
+            raise ValueError("it crops twice, or has no shortest edge")
+        # From this size on, it resizes to a square and does not crop.
+        crop = (lengths, lengths)
+        lengths = int(lengths / processor.crop_pct) if lengths < 384 else crop
+    return checked_geometry(UNCHANGED._replace(size=lengths, crop=crop, anchor="centre-down"))
+
+
+def _filter(recipe: Recipe, processor: Any) -> Recipe:
+    if recipe.size is None:
+        return recipe
+    mode = named(processor.resample)
+    if isinstance(processor.resample, int):
+        mode = as_option("resample", mode, tuple(pillow_rules.FILTERS))
+        mode = mode.replace("nearest", "nearest-exact")
+    recipe = recipe._replace(mode=mode or "bilinear", antialias=True)
+    if processor.backend == "pil":
+        return as_on_pil_images(recipe)
+    recipe = with_filter(recipe, "torch")
+    if not v2_resizes_bytes(recipe.mode):
+        raise ValueError("torchvision resizes in floats here")
+    return recipe
+
+
+def _values(recipe: Recipe, processor: Any) -> Recipe:
+    if processor.do_rescale and processor.rescale_factor != 1 / 255:
+        raise ValueError("it has a scale of its own")
+    if not (processor.do_rescale or processor.do_normalize):
+        return recipe
+    scaling = "divide" if processor.backend == "pil" else "multiply"
+    recipe = recipe._replace(dtype="float32", scaling=scaling if processor.do_rescale else "none")
+    if not processor.do_normalize:
+        return recipe
+    mean, std = processor.image_mean, processor.image_std
+    if recipe.scaling == "multiply":  # This backend scales the mean and the std instead.
+        mean, std = (np.array(values, np.float32) * 255 for values in (mean, std))
+        recipe = recipe._replace(scaling="none")
+    return checked_values(recipe._replace(mean=mean, std=std))
+
+
+def _capped(longest: int, image: Any, recipe: Recipe) -> tuple[Recipe, None]:
+    """Return the recipe that gives the processor's size where the longer side has a limit.
+
+    It computes that side in floats and truncates it, so some sizes come out one short. A few
+    recipes cover its results between them, and each of those serves all its sizes with one plan.
+    """
+    from transformers.image_transforms import get_size_with_aspect_ratio
+
+    lengths = image_size(image)
+    wanted = get_size_with_aspect_ratio(lengths, recipe.size, longest)
+    fitted = recipe._replace(size=(longest, longest), pad=(0,), multiple=1)
+    for candidate in (recipe, fitted, fitted._replace(trim=1), recipe._replace(size=None)):
+        if tuple(place.length for place in candidate.placements(*lengths)) == wanted:
+            return candidate, None
+    return checked_geometry(recipe._replace(size=wanted)), None
