@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .frontends.interpolate import interpolate
     from .frontends.onnx_importer import from_onnx
     from .frontends.optimize import OptimizeResize
+    from .frontends.resize import resize
     from .frontends.tflite_importer import from_tflite
     from .frontends.torch_importer import from_exported_program, from_fx
     from .preprocess import Preprocess
@@ -33,6 +34,7 @@ __all__ = [
     "from_onnx",
     "from_tflite",
     "interpolate",
+    "resize",
     "schedule",
     "topi",
     "tune",
@@ -48,10 +50,13 @@ _HOMES = {
     "from_onnx": "frontends.onnx_importer",
     "from_tflite": "frontends.tflite_importer",
     "interpolate": "frontends.interpolate",
+    "resize": "frontends.resize",
     "schedule": "backends.scheduling",
     "topi": "topi",
     "tune": "tools.tuning.tuner",
 }
+_RUN_FROM_THE_CACHE = ("Preprocess", "interpolate", "resize")
+"""These import TVM, and check its release, only if they come to compile something."""
 _NEEDS = {"from_exported_program": "torch", "from_fx": "torch", "from_onnx": "onnx"}
 
 
@@ -69,7 +74,8 @@ if not TYPE_CHECKING:
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    import_module("._tvm.versions", __name__).check_tvm()
+    if name not in _RUN_FROM_THE_CACHE:
+        import_module("._tvm.versions", __name__).check_tvm()
     home = import_module(f".{_HOMES[name]}", __name__)
     globals()[name] = value = home if _HOMES[name] == name else getattr(home, name)
     return value

@@ -11,11 +11,10 @@ import tvm_ffi
 from tvm import s_tir, tirx
 from tvm.target import Target
 
-from .forks import ForkLock
+from .forks import preparing
 
 _SOURCE_ONLY = "TVM_COMPILE_FORCE_FALLBACK"
 _BFLOAT16_HEADER = "#include <cuda_bf16.h>\n"
-_lock = ForkLock()  # A child must not inherit the variable.
 
 
 def with_headers(body: tirx.Stmt) -> tirx.Stmt:
@@ -54,7 +53,7 @@ def source_only(build: Callable[..., Any], *arguments: Any) -> Any:
             os.environ.pop(_SOURCE_ONLY, None)
             os.environ.update({} if before is None else {_SOURCE_ONLY: before})
 
-    return _lock.run(switched)
+    return preparing.run(switched)  # A forked child must not inherit the variable.
 
 
 def generate(func: tirx.PrimFunc, target: Target) -> tuple[str, dict[str, tirx.PrimFunc]]:

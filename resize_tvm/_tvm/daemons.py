@@ -19,8 +19,7 @@ from tvm import tirx
 from tvm.target import Target
 
 from .builder import current
-from .lowering import compile_functions
-from .native import c_addresses, c_library, call
+from .native import CLibrary, c_addresses, call
 
 _CALL_ADDRESS = """
 define void @call_address(i64 %address) {
@@ -46,5 +45,5 @@ def park_daemons() -> None:
             call("int32", "pause")
         call("void", "call_address", get_terminate())  # Any other terminate still aborts.
 
-    module = compile_functions(c_library({"park": handler}, 0, _CALL_ADDRESS), Target("llvm"))
+    module = CLibrary({"park": handler}, _CALL_ADDRESS).compile(Target("llvm"))
     set_terminate(ctypes.c_void_p(*c_addresses(module, 1)))

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any, TypeAlias
 
 import tvm
 from tvm import tirx
+
+from .dtypes import itemsize as itemsize
 
 Expr: TypeAlias = Any
 """A TVM expression, or a Python number where one is known."""
@@ -65,12 +66,6 @@ def chosen(index: Expr, values: Sequence[Expr]) -> Expr:
 def int64(value: Expr) -> Expr:
     """Returns a Python or TVM integer as an int64 expression."""
     return tirx.const(value, "int64") if isinstance(value, int) else value.astype("int64")
-
-
-@cache
-def itemsize(dtype: str) -> int:
-    """Returns the bytes in one element of a scalar ``dtype``."""
-    return 1 if dtype == "bool" else int(dtype.lstrip("abfilnotu")) // 8
 
 
 def plain(value: Any) -> Any:

@@ -13,8 +13,7 @@ Result = TypeVar("Result")
 class ForkLock:
     """A reentrant lock that every fork acquires first, so that no child inherits half-done work.
 
-    A fork acquires these locks from the newest to the oldest, so code that nests them must use that
-    order too. It is not a context manager: on Python 3.14, a Ctrl-C just after ``__enter__`` skips
+    It is not a context manager: on Python 3.14, a Ctrl-C just after ``__enter__`` skips
     ``__exit__``, which would leave the lock held.
     """
 
@@ -41,3 +40,7 @@ class ForkLock:
                 self.lock.release()
             except RuntimeError:  # A Ctrl-C came before the lock was acquired.
                 pass
+
+
+preparing = ForkLock()
+"""Held while anything is planned, compiled or loaded. A call whose code is ready takes no lock."""

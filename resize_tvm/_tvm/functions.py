@@ -26,7 +26,7 @@ def inline(func: tirx.PrimFunc, arguments: Mapping[str, Expr]) -> tirx.Stmt:
     names = [p.name for p in func.params if hasattr(p, "shape")]
     func = func.specialize(sizes) if sizes else func
     views = [tirx.DeclBuffer(b, data=arguments[n]) for b, n in zip(func.params, names, strict=True)]
-    return tirx.SeqStmt([*views, func.body])
+    return tirx.stmt_seq(*views, func.body)
 
 
 def address_of(array: Expr) -> Expr:

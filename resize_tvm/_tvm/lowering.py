@@ -13,9 +13,6 @@ import tvm
 from tvm import s_tir, tirx
 from tvm.target import Target
 
-from . import temporaries
-from .functions import at_addresses, scheduled, size_vars
-
 _LARGEST_OBJECT = 2**20
 """The bytes that must be free before an object file is written."""
 _OPEN_FILES = Path("/proc/self/fd")
@@ -23,7 +20,11 @@ _SKIPPED_PASSES = [
     # These take most of a compile's time, and LLVM does the same optimizations anyway.
     "s_tir.CompactBufferAllocation",
     "s_tir.HoistIfThenElse",
+    "s_tir.InjectPermutedLayout",
+    "s_tir.InjectVirtualThread",
+    "s_tir.RenormalizeSplitPattern",
     "s_tir.StmtSimplify",
+    "tirx.CommonSubexprElim",
     "tirx.RemoveNoOp",
     "tirx.StorageRewrite",
 ]
@@ -43,27 +44,24 @@ def without_blocks(func: tirx.PrimFunc) -> tirx.PrimFunc:
     return tvm.transform.Sequential(passes)(tvm.IRModule({"main": func}))["main"]
 
 
-def by_address(func: tirx.PrimFunc, names: Sequence[str]) -> tirx.PrimFunc:
-    """Returns ``func`` with int64 parameters only, in the order of ``names``.
-
-    Each buffer becomes an address, which is cheaper to pass than a tensor.
-    """
-    params = size_vars(*names)
-    body = at_addresses(without_blocks(func), dict(zip(names, params, strict=True)))
-    body = temporaries.checked(body)
-    # TVM allocates temporaries on the device of a tensor argument. With none, we name the device.
-    for key, value in (("device_id", 0), ("device_type", int(tvm.cpu().dlpack_device_type()))):
-        body = tirx.AttrStmt("default", key, tirx.const(value, "int32"), body)
-    return scheduled(params, body)
-
-
 def compile_functions(
-    functions: Mapping[str, tirx.PrimFunc], target: Target, attrs: Mapping[str, str] | None = None
+    functions: Mapping[str, tirx.PrimFunc],
+    target: Target,
+    attrs: Mapping[str, str] | None = None,
+    skipped: Sequence[str] = (),
 ) -> Any:
     """Compiles the already scheduled ``functions`` into one module, each under its key."""
     named = {name: func.with_attr("global_symbol", name) for name, func in functions.items()}
-    with tvm.transform.PassContext(disabled_pass=_SKIPPED_PASSES):
+    with tvm.transform.PassContext(disabled_pass=[*_SKIPPED_PASSES, *skipped]):
         return tirx.build(tvm.IRModule(named, attrs), target)
+
+
+def compile_c_functions(functions: Mapping[str, tirx.PrimFunc], target: Target) -> Any:
+    """Like `compile_functions`, but temporaries of a constant size stay on the stack.
+
+    TVM would take the larger ones from its runtime library.
+    """
+    return compile_functions(functions, target, skipped=["tirx.LowerTVMBuiltin"])
 
 
 def object_code(module: Any) -> bytes:

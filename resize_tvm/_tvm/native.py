@@ -9,13 +9,15 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable, Mapping
 from inspect import signature
-from typing import Any
+from typing import Any, NamedTuple
 
 from tvm import ir, tirx
+from tvm.target import Target
 
 from .builder import Builder, current
 from .expressions import Expr, int64
-from .functions import scheduled, size_vars
+from .functions import buffer, size_vars
+from .lowering import compile_c_functions
 
 _ATOMICS = """
 define i64 @atomic_load(i64 %address) {
@@ -34,6 +36,12 @@ define i64 @atomic_add(i64 %address, i64 %amount) {
   ret i64 %before
 }
 """
+_NO_MESSAGES = """
+define void @TVMFFIErrorSetRaisedFromCStrParts(ptr %kind, ptr %parts, i32 %count) {
+  ret void
+}
+"""
+"""A failed assertion passes its message to this function of TVM's. Here it is dropped."""
 
 
 def call(dtype: str, name: str, *arguments: Expr) -> Expr:
@@ -69,37 +77,78 @@ def importing(llvm_ir: str, body: tirx.Stmt) -> tirx.Stmt:
     return tirx.AttrStmt(0, "pragma_import_llvm", ir.StringImm(llvm_ir), body)
 
 
-def c_library(
-    emitters: Mapping[str, Callable[..., None]], static_bytes: int, llvm_ir: str
-) -> dict[str, tirx.PrimFunc]:
-    """Returns the PrimFuncs of a module that holds one C function for each of ``emitters``.
+def words_at(address: Expr, dtype: str = "int64") -> Expr:
+    """Declares the memory at ``address`` as a buffer in the `current` builder."""
+    made = buffer((2**56,), dtype, "words")
+    pointer = tirx.reinterpret(ir.PointerType(ir.PrimType(dtype)), address)
+    current().emit(tirx.DeclBuffer(made, data=pointer))
+    return made
 
-    An emitter writes its function's body into the `current` builder. It is given one int64 for each
-    of its parameters, and the function returns an int32 0. The body may call the functions of
-    ``llvm_ir``, ``address_of_NAME()`` for the address of the C function NAME, and
-    ``address_of_statics()`` for the address of ``static_bytes`` of zeroed memory.
-    """
-    functions = {}
-    llvm_ir += _ATOMICS + f"@statics = global [{static_bytes} x i8] zeroinitializer, align 64\n"
-    for name, emit in emitters.items():
-        params = size_vars(*signature(emit).parameters)
-        with Builder() as code:
-            emit(*params)
-        # TVM gives its own signature only to functions that still have the default convention.
-        attrs = {"calling_conv": int(ir.CallingConv.C_PACKED_FUNC), "tirx.is_scheduled": True}
-        functions[name] = tirx.PrimFunc(params, code.body(), ir.PrimType("int32")).with_attrs(attrs)
-        llvm_ir += f"declare i32 @{name}({', '.join(['i64'] * len(params))})\n"
-    for name in (*emitters, "statics"):
-        llvm_ir += f"define i64 @address_of_{name}() {{ ret i64 ptrtoint (ptr @{name} to i64) }}\n"
+
+def finish() -> None:
+    """Returns 0 from a C function. TVM can return no other number but that of `fail_if`."""
+    current().emit(tirx.Return(tirx.const(0, "int32")))
+
+
+def fail_if(condition: Expr) -> None:
+    """Returns -1 from a C function if ``condition`` holds."""
+    with current().when(condition):
+        current().emit(tirx.Evaluate(tirx.tvm_throw_last_error()))
+
+
+def copy_function() -> tirx.PrimFunc:
+    """Returns a function that copies ``nbytes`` from the address ``source`` to ``target``."""
     with Builder() as code:
-        (addresses,) = params = size_vars("addresses")
-        for k, name in enumerate(emitters):
-            Word(addresses + 8 * k).set(call("int64", f"address_of_{name}"))
-    return {**functions, "main": scheduled(params, importing(llvm_ir, code.body()))}
+        call("int64", "memmove", *code.sizes("target", "source", "nbytes"))
+    return code.func()
+
+
+class CLibrary(NamedTuple):
+    """A module that holds one C function for each of ``emitters``, and needs no part of TVM.
+
+    An emitter writes its function's body into the `current` builder, and is given one int64 for
+    each of its parameters. The function returns an int32, which is 0 unless it ends by `fail_if` or
+    by an assertion. The body may call the functions of ``llvm_ir``,
+    ``address_of_NAME()`` for the address of the C function NAME, and ``address_of_statics()`` for
+    the address of ``static_bytes`` of zeroed memory.
+    """
+
+    emitters: Mapping[str, Any]
+    llvm_ir: str = ""
+    static_bytes: int = 0
+
+    def functions(self) -> dict[str, tirx.PrimFunc]:
+        functions = {name: _c_function(emit) for name, emit in self.emitters.items()}
+        text = self.llvm_ir + _ATOMICS + _NO_MESSAGES
+        text += f"@statics = global [{self.static_bytes} x i8] zeroinitializer, align 64\n"
+        for name, func in functions.items():
+            text += f"declare i32 @{name}({', '.join(['i64'] * len(func.params))})\n"
+        for name in (*functions, "statics"):
+            text += f"define i64 @address_of_{name}() {{ ret i64 ptrtoint (ptr @{name} to i64) }}\n"
+        name, first = next(iter(functions.items()))
+        return {**functions, name: first.with_body(importing(text, first.body))}
+
+    def compile(self, target: Target) -> Any:
+        """Returns the module, whose "main" lists the functions' addresses for `c_addresses`."""
+        with Builder() as code:
+            addresses = words_at(code.size("addresses"))
+            for k, name in enumerate(self.emitters):
+                code.store(addresses, k, call("int64", f"address_of_{name}"))
+        return compile_c_functions({**self.functions(), "main": code.func()}, target)
+
+
+def _c_function(emit: Callable[..., None]) -> tirx.PrimFunc:
+    params = size_vars(*signature(emit).parameters)
+    with Builder() as code:
+        emit(*params)
+    # TVM gives its own signature only to functions that still have the default convention.
+    attrs = {"calling_conv": int(ir.CallingConv.C_PACKED_FUNC), "tirx.is_scheduled": True}
+    func = tirx.PrimFunc(params, code.body(), ir.PrimType("int32"))
+    return func.with_attrs({**attrs, "s_tir": True})
 
 
 def c_addresses(module: Any, count: int) -> list[int]:
-    """Returns the addresses of the ``count`` C functions of a loaded `c_library`, in order.
+    """Returns the addresses of the ``count`` functions of a compiled `CLibrary`, by TVM's own JIT.
 
     They stay valid until the process ends: not even Python's shutdown unloads the module.
     """

@@ -16,19 +16,16 @@ this one module and no other.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import tvm
 import tvm_ffi
 from tvm import tirx
 
 from .expressions import Expr, int64
-from .functions import scheduled, size_vars
-from .native import Word, call, importing
+from .native import Word, call
 
 _SHARE_ALL_CORES = -3
-_SETTER = "set_launcher"
-_REDIRECT = """
+REDIRECT = """
 @__TVMBackendParallelLaunch = linkonce global ptr null
 define void @store_launcher(i64 %launcher) {
   store i64 %launcher, ptr @__TVMBackendParallelLaunch
@@ -38,6 +35,7 @@ define i64 @opaque(i64 %value) {
   ret i64 %value
 }
 """
+"""The LLVM IR that a module must import to use `with_extents_exposed` and `set_launcher`."""
 CALL_BODY = """
 define i32 @call_body(i64 %body, i64 %task, i64 %tasks, i64 %closure) {
   %function = inttoptr i64 %body to ptr
@@ -53,9 +51,8 @@ define i32 @call_body(i64 %body, i64 %task, i64 %tasks, i64 %closure) {
 """The LLVM IR that a module must import to use `run_task`."""
 
 
-def redirectable(func: tirx.PrimFunc) -> dict[str, tirx.PrimFunc]:
-    """Returns the functions of a module with ``func`` as "main", on which `set_launcher` works."""
-    loops = []
+def with_extents_exposed(body: tirx.Stmt) -> tirx.Stmt:
+    """Returns ``body``, with parallel loops whose launcher can read their `iterations`."""
 
     def expose_extent(loop: tirx.For) -> tirx.Stmt:
         # TVM does not tell the launcher how many iterations there are. But if the extent is a
@@ -63,7 +60,6 @@ def redirectable(func: tirx.PrimFunc) -> dict[str, tirx.PrimFunc]:
         # TVM cannot simplify away.
         if loop.kind != tirx.ForKind.PARALLEL:
             return loop
-        loops.append(loop)
         extent, index = tirx.Var("extent", "int64"), tirx.Var("index", "int64")
         value = tirx.call_extern("int64", "opaque", int64(loop.extent))
         position = tirx.Bind(loop.loop_var, loop.min + index.astype(loop.loop_var.ty.dtype))
@@ -72,22 +68,12 @@ def redirectable(func: tirx.PrimFunc) -> dict[str, tirx.PrimFunc]:
             [tirx.Bind(extent, value), tirx.For(index, int64(0), extent, loop.kind, body)]
         )
 
-    body = tvm_ffi.structural_map(func.body, (tirx.For, expose_extent))
-    if not loops:
-        return {"main": func}
-    params = size_vars("launcher")
-    store = tirx.Evaluate(tirx.call_extern("void", "store_launcher", *params))
-    return {"main": func.with_body(body), _SETTER: scheduled(params, importing(_REDIRECT, store))}
+    return tvm_ffi.structural_map(body, (tirx.For, expose_extent))
 
 
-def has_parallel_loops(module: Any) -> bool:
-    """Whether a loaded module that was made by `redirectable` needs a launcher."""
-    return bool(module.implements_function(_SETTER))
-
-
-def set_launcher(module: Any, launcher: int) -> None:
-    """Sends the parallel loops of ``module`` to the C function at the address ``launcher``."""
-    module[_SETTER](launcher)
+def set_launcher(launcher: Expr) -> None:
+    """Emits a function that sends its module's parallel loops to the C function ``launcher``."""
+    call("void", "store_launcher", launcher)
 
 
 def iterations(closure: Expr) -> Expr:
@@ -96,7 +82,7 @@ def iterations(closure: Expr) -> Expr:
 
 
 def run_task(body: Expr, closure: Expr, task: Expr, tasks: Expr) -> Expr:
-    """In a launcher, runs one task. A nonzero result means this thread has an FFI error set."""
+    """In a launcher, runs one task. The result is 0 unless it failed."""
     return call("int32", "call_body", body, task, tasks, closure)
 
 

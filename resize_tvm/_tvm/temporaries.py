@@ -1,10 +1,9 @@
 """Temporaries whose allocation may fail with a `MemoryError`, instead of ending the process.
 
-This replaces each ``AllocBuffer`` of run-time length with explicit calls, for three reasons:
+This replaces each ``AllocBuffer`` that may be large with calls of ``malloc``, for three reasons:
 
 - When TVM's workspace pool runs out of memory, it throws where nothing can catch the exception. It
-  also never returns memory to the system. So a large temporary comes from ``malloc`` instead. Small
-  ones still come from the pool, which is faster.
+  also never returns memory to the system, and is part of a library that our routines do without.
 - TVM would move an ``AllocBuffer`` to the top of the function, above the code that computes its
   length.
 - With one thread, TVM's thread pool drops the error of a task, and the call would return an
@@ -20,13 +19,11 @@ import tvm_ffi
 from tvm import tirx
 
 from .builder import Builder
-from .expressions import Expr, int64, itemsize
+from .expressions import Expr, int64
 
 NO_ROOM = "no memory for a temporary of this resize"
-_LARGE = 2**24
-"""The bytes from which a temporary comes from ``malloc``."""
+_MOST_ON_STACK = 2**14
 _ALIGNMENT = 64
-_CPU = 1
 
 
 def checked(body: tirx.Stmt) -> tirx.Stmt:
@@ -63,9 +60,7 @@ def _scope(scope: tirx.SeqStmt) -> tirx.Stmt:
     body: list[tirx.Stmt] = []
     releases: list[tirx.Stmt] = []
     for statement in scope.seq:
-        if not isinstance(statement, tirx.AllocBuffer) or all(
-            isinstance(n, tirx.IntImm) for n in statement.buffer.shape
-        ):
+        if not isinstance(statement, tirx.AllocBuffer) or _is_small(statement.buffer):
             body.append(statement)
         else:
             allocation, release = _allocation(statement.buffer, releases)
@@ -74,29 +69,28 @@ def _scope(scope: tirx.SeqStmt) -> tirx.Stmt:
     return tirx.SeqStmt(body + releases) if releases else scope
 
 
+def _nbytes(buffer: Expr) -> Expr:
+    return math.prod(map(int64, buffer.shape), start=int64(buffer.dtype.itemsize))
+
+
+def _is_small(buffer: Expr) -> bool:
+    nbytes = _nbytes(buffer)
+    return isinstance(nbytes, tirx.IntImm) and int(nbytes) <= _MOST_ON_STACK
+
+
 def _allocation(buffer: Expr, held: list[tirx.Stmt]) -> tuple[list[tirx.Stmt], tirx.Stmt]:
     """Returns the statements that allocate ``buffer``, and the statement that frees it.
 
     If the allocation fails, it runs ``held``, which frees the earlier temporaries, and raises.
     """
-    dtype = str(buffer.dtype)
-    pointer = tvm.ir.PointerType(tvm.ir.PrimType(dtype))
-    length = math.prod(map(int64, buffer.shape))
-    large = length >= _LARGE // itemsize(dtype)
-    nbytes = tirx.ceildiv(length * itemsize(dtype), _ALIGNMENT) * _ALIGNMENT
-    # The arguments: device type and number, at least one byte, and a hint of uint8 elements.
-    pooled = tirx.call_extern("int64", "TVMBackendAllocWorkspace", _CPU, 0, nbytes + 1, 1, 8)
-    # Windows has no aligned_alloc, so the start is rounded up by hand. Memory from TVM's pool is
-    # aligned already.
-    own = tirx.call_extern("int64", "malloc", nbytes + _ALIGNMENT)
+    pointer = tvm.ir.PointerType(tvm.ir.PrimType(str(buffer.dtype)))
     address = tirx.Var("address", "int64")
+    # Windows has no aligned_alloc, so the start is rounded up by hand. The end is a whole vector.
     aligned = (address + (_ALIGNMENT - 1)) & int64(-_ALIGNMENT)
     allocation = [
-        tirx.Bind(address, tirx.if_then_else(large, own, pooled)),
+        tirx.Bind(address, tirx.call_extern("int64", "malloc", _nbytes(buffer) + 2 * _ALIGNMENT)),
         *(tirx.IfThenElse(address == 0, release, None) for release in held),
         _require(address != 0),
         tirx.DeclBuffer(buffer, data=tirx.reinterpret(pointer, aligned)),
     ]
-    free = tirx.Evaluate(tirx.call_extern("void", "free", address))
-    give_back = tirx.call_extern("int32", "TVMBackendFreeWorkspace", _CPU, 0, address)
-    return allocation, tirx.IfThenElse(large, free, tirx.Evaluate(give_back))
+    return allocation, tirx.Evaluate(tirx.call_extern("void", "free", address))

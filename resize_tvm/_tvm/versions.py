@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import cache
-from importlib import metadata
 
 PINS = {"apache-tvm": "0.27.0.post1", "apache-tvm-ffi": "0.1.14.post1"}
 """TVM renames its IR classes in every release, and later ffi releases crash this one."""
@@ -12,6 +11,8 @@ PINS = {"apache-tvm": "0.27.0.post1", "apache-tvm-ffi": "0.1.14.post1"}
 @cache
 def check_tvm() -> None:
     """Raises `ImportError` unless the pinned releases are the installed ones."""
+    from importlib import metadata  # It takes as long to import as a warm process to start.
+
     for name, wanted in PINS.items():
         try:
             found = metadata.version(name)

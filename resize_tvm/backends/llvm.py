@@ -7,7 +7,7 @@ from functools import partial
 from tvm import tirx
 from tvm.target import Target
 
-from topi_ref.sizes import Size
+from topi_ref.sizes import Size, is_known
 
 from ..kernels.alpha import with_alpha
 from ..kernels.cpu.alpha import alpha_call
@@ -16,7 +16,7 @@ from ..kernels.cpu.plan import CPUS, default_tasks, row_program, suits
 from ..kernels.cpu.qparams import observe
 from ..kernels.observers import replace_observers
 from ..plan.plan import Plan
-from ..plan.program import Knobs, KnobSpace, Program
+from ..plan.program import THREADS, Knobs, KnobSpace, Program
 from ..schedules.llvm import schedule_loops
 from .portable import portable_program
 
@@ -50,17 +50,21 @@ def knob_space(plan: Plan, target: Target) -> KnobSpace:
 def program(plan: Plan, target: Target, knobs: Knobs, exported: bool = False) -> Program | None:
     """The program of ``plan``, or None if the kernels cannot take its strides or its epilogue.
 
-    An ``exported`` program, of symbolic sizes, always has a parallel loop, with a single task if
-    the work is small. So it needs no serial copy of each kernel.
+    Row kernels that may get several threads always have a parallel loop, with a single task if the
+    work is small, so that no serial copy of them is needed. An ``exported`` program is for a
+    dynamic model, which does better with its own TE than with the portable loops.
     """
     isa = str(knobs.get("isa") or (*available(target), "loops")[0])
-    tasks: Size = knobs.get("tasks") or default_tasks(plan, _MOST_CPUS if exported else CPUS)
-    threaded = exported or bool(tasks > 1)
+    threads: Size = knobs.get(THREADS, _MOST_CPUS if exported else CPUS)
+    tasks: Size = knobs.get("tasks") or default_tasks(plan, threads)
+    threaded = exported or not is_known(tasks) or tasks > 1
+    passes = None
     if isa != "loops" and suits(plan):
         passes = row_program(plan, isa, knobs, tasks, threaded)
-    else:
-        passes = portable_program(plan, threaded) if plan.stands_alone else None
-    return with_alpha(plan, passes, partial(alpha_call, tasks, threaded))
+    elif plan.stands_alone or (plan.is_dense and not exported):
+        passes = portable_program(plan, bool(tasks > 1))
+    made = with_alpha(plan, passes, partial(alpha_call, tasks, threaded))
+    return made and made._replace(threaded=tasks > 1)
 
 
 def schedule_func(func: tirx.PrimFunc, target: Target) -> tirx.PrimFunc:

@@ -17,7 +17,7 @@ from topi_ref.spec import Spec
 
 from ..devices.targets import KINDS
 from ..plan.plan import Plan
-from ..plan.program import Knobs, KnobSpace, Program
+from ..plan.program import THREADS, Knobs, KnobSpace, Program
 
 
 @cache
@@ -37,10 +37,12 @@ def try_lower(plan: Plan, target: Target, knobs: Knobs | None = None) -> Program
 
     A knob that is absent, or not in `knob_space`, takes its default.
     """
-    if knobs:
-        space = knob_space(plan, target)
-        knobs = {name: value for name, value in knobs.items() if value in space.get(name, ())}
-    return backend(target).program(plan, target, knobs or {})
+    known = {
+        name: value
+        for name, value in (knobs or {}).items()
+        if name == THREADS or value in knob_space(plan, target).get(name, ())
+    }
+    return backend(target).program(plan, target, known)
 
 
 def lower(resize: Spec | Plan, target: Target, knobs: Knobs | None = None) -> Program:

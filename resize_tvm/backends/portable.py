@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from tvm import te, tirx
 
+from topi_ref.sizes import is_known
+
 from .._tvm.expressions import itemsize
 from .._tvm.functions import size_vars
 from ..compute.passes import AxisTaps, resample
@@ -58,7 +60,7 @@ class PortablePasses(NamedTuple):
 
 
 def portable_program(plan: Plan, threaded: bool) -> Program:
-    """The program of a dense plan of fixed lengths. It has one run call."""
+    """The program of a dense plan. It has one run call."""
     shape, places = plan.merged_shape()
     x, y = Array(plan.shape, plan.dtype), Array(plan.out_shape, plan.out_dtype)
     arguments: Arguments = {"x": x, "y": y, **{f"n{k}": n for k, n in enumerate(shape)}}
@@ -66,7 +68,8 @@ def portable_program(plan: Plan, threaded: bool) -> Program:
     for each in plan.ordered():
         weights = "" if plan.gathers else plan.weights(each)
         tables, call = axis_tables(each, width := each.width, weights)
-        taps = 0 if "weights" not in tables else width if width <= MOST_UNROLLED else None
+        unrolled = is_known(width) and width <= MOST_UNROLLED
+        taps = 0 if "weights" not in tables else width if unrolled else None
         kinds.append(PassKind(places[each.axis], taps, each.rule.extrapolates, weights))
         setup.append(call)
         arguments |= prefixed(

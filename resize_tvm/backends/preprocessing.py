@@ -142,7 +142,7 @@ class Finish(NamedTuple):
         return schedule_loops(te.create_prim_func([x, y, *sizes]), threaded=False)
 
 
-def portable_preprocess(recipe: Recipe, shape: tuple[int, int, int]) -> Program:
+def portable_preprocess(recipe: Recipe, shape: tuple[Size, Size, int]) -> Program:
     """A program of plain loops, which any CPU runs, for a dense HWC array of this ``shape``."""
     plan = recipe.resize(shape, True)
     program, (rows, columns) = portable_program(plan, False), recipe.placements(*shape[:2])

@@ -29,6 +29,7 @@ from topi_ref.spec.rule import SUPPORT, Rule
 
 from .._tvm.expressions import Expr, bits, chosen, clamp, int64
 from ..plan.plan import Pass
+from ..plan.windows import window_end
 from .arithmetic import ROUNDING
 from .formulas import End, library_ends
 from .phases import phased_position
@@ -181,27 +182,6 @@ def _hidden_from_simplifier(grid: Lattice) -> Lattice:
     return Lattice(*(stored[k] for k in range(len(grid))))
 
 
-def window_end(rule: Rule, grid: Lattice, x: Expr, side: int) -> Expr:
-    """Returns the first (side 0) or last (side 1) sample of the window at ``x / grid.unit``."""
-    if rule.filter == "nearest":
-        return _round(rule.rounding, x, grid.unit)
-    if side == 0:
-        return (x - reach(rule, grid.stretch, grid.unit)) // grid.unit + 1
-    return (
-        x + reach(rule, grid.stretch, grid.unit) - (0 if SUPPORT[rule.filter].closed else 1)
-    ) // grid.unit
-
-
-def _round(rounding: str, x: Expr, unit: Expr) -> Expr:
-    half = unit // 2
-    if rounding == "half_even":
-        up = (x + half) // unit
-        return up - tirx.Select((x + half) % unit == 0, up % 2, int64(0))
-    return (
-        x + {"floor": 0, "ceil": unit - 1, "half_down": half - 1, "half_up": half}[rounding]
-    ) // unit
-
-
 def _weight(rule: Rule, grid: Lattice, offset: Expr) -> Expr:
     """Returns the raw weight of a sample that lies ``offset / grid.unit`` from the output."""
     one, distance = float64(1), tirx.abs(offset)
@@ -311,3 +291,20 @@ def _shift(shape: tuple[Expr, ...], weight: Callable[..., Expr], arithmetic: str
     p = te.reduce_axis((int64(0), int64(22)), "p")
     fits = _scaled(bits(peak(0), "float64"), p + 1) < float64(2**15 - 0.5 - TIE)
     return table((1,), lambda _: te.sum(fits.astype("int32"), p), "shift")
+
+
+def transposed_weights(taps: Taps, start: te.Tensor, width: Expr, dtype: str) -> te.Tensor:
+    """The transpose of ``taps``: entry [j, k] is sample j's weight in output ``start[j] + k``."""
+    (outputs,), reads = taps.start.shape, 1 if taps.weights is None else taps.weights.shape[1]
+
+    def weight(j: Expr, k: Expr) -> Expr:
+        output = int64(start[j]) + k
+        i = tirx.min(output, outputs - 1)  # A table may be wider than a short axis.
+        tap = j - int64(taps.start[i])
+        found = tirx.const(1, dtype)
+        if taps.weights is not None:
+            found = taps.weights[i, clamp(tap, 0, reads - 1)]
+        counts = tirx.all(output < outputs, tap >= 0, tap < reads)
+        return tirx.Select(counts, found, tirx.const(0, dtype))
+
+    return table((start.shape[0], width), weight, "transposed")

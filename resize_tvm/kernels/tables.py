@@ -5,7 +5,6 @@ from __future__ import annotations
 from functools import cache
 from typing import NamedTuple
 
-import numpy as np
 from tvm import s_tir, te, tirx
 
 from topi_ref.conventions.formulas import Formula
@@ -13,11 +12,12 @@ from topi_ref.sizes import Size
 from topi_ref.spec.lattice import Lattice
 from topi_ref.spec.rule import Rule
 
+from .._tvm.expressions import clamp, int64
 from .._tvm.functions import size_vars
-from ..compute.taps import FIXED_WEIGHTS, compute_taps
+from ..compute.tables import table
+from ..compute.taps import FIXED_WEIGHTS, compute_taps, transposed_weights
 from ..plan.plan import Pass
 from ..plan.program import Array, Call
-from .gradient import transposed_weights, window_starts
 
 _SIZES = ("n", "m", "span", "width", "first", "count", "align", *Lattice._fields)
 _PARAMETERS = ("parameter0", "parameter1", "parameter2")
@@ -56,8 +56,13 @@ class ComputeTaps(NamedTuple):
         made = [*taps]
         if self.transposed:
             given += size_vars("readers")
-            start = te.placeholder((n,), "int32", "first_reader")
-            made = [start, transposed_weights(taps, start, given[-1], self.transposed)]
+            readers, earliest = given[-1], te.placeholder((n,), "int32", "earliest_reader")
+            start = table(
+                (n,),
+                lambda j: clamp(int64(earliest[j]), 0, m - readers).astype("int32"),
+                "first_reader",
+            )
+            made = [earliest, start, transposed_weights(taps, start, readers, self.transposed)]
         return te.create_prim_func([t for t in (*made, nudges) if t is not None] + given)
 
     def func(self) -> tirx.PrimFunc:
@@ -92,27 +97,25 @@ def axis_tables(
     arguments = {**tables, "n": each.n, "m": each.m, "span": each.span, "width": width}
     arguments.update(each.lattice._asdict(), first=each.first, count=count, align=align)
     arguments.update(zip(_PARAMETERS, parameters, strict=False))
-    if each.nudges:
-        moves, dense = np.array(each.nudges), np.zeros((each.m, 2), "int32")
-        dense[moves[:, 0]] = moves[:, 1:]
-        arguments["nudges"] = Array((each.m, 2), "int32", dense)
+    if nudged := bool(each.nudges or each.listed):
+        arguments["nudges"] = each.listed_windows()
     coordinates = rule.coordinates if rule.extrapolates or rule.phases else "half_pixel"
     kind = rule.filter, coordinates, rule.edge, rule.rounding, rule.cubic_a, weights
-    rounding = bool(each.nudges), formula, len(parameters), (rule.phases, rule.precision)
+    rounding = nudged, formula, len(parameters), (rule.phases, rule.precision)
     return tables, Call(ComputeTaps(*kind, *rounding), arguments)
 
 
 def _transposed_tables(
     each: Pass, forward: Pass, width: int, weights: str
 ) -> tuple[dict[str, Array], Call]:
-    starts = window_starts(each).clip(0, max(each.n - width, 0))
-    start, table = Array((each.m,), "int32", starts), Array((each.m, width), weights)
+    tables = {"start": Array((each.m,), "int32"), "weights": Array((each.m, width), weights)}
     unneeded, call = axis_tables(forward, forward.width, weights)
     assert isinstance(call.routine, ComputeTaps)
     arguments = {name: value for name, value in call.arguments.items() if name not in unneeded}
-    arguments |= {"first_reader": start, "transposed": table, "readers": width}
+    arguments |= {"earliest_reader": each.listed, "first_reader": tables["start"]}
+    arguments |= {"transposed": tables["weights"], "readers": width}
     routine = call.routine._replace(transposed=weights)
-    return {"start": start, "weights": table}, Call(routine, arguments)
+    return tables, Call(routine, arguments)
 
 
 def prefixed(prefix: str, arguments: dict[str, Size]) -> dict[str, Size]:

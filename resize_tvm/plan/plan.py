@@ -19,6 +19,8 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from topi_ref.conventions.formulas import Formula, corrected
 from topi_ref.conventions.outline import AxisOutline, Outline
 from topi_ref.sizes import Size, decided, is_known, minimum
@@ -45,7 +47,8 @@ class Pass(NamedTuple):
     in the window corrections (``nudges``) or computed by its ``formula``. Two windows are then at
     most ``slack`` samples farther apart than the map says.
 
-    In a gradient, ``transposes`` is the forward pass. See Note [Transposed passes].
+    In a gradient, ``transposes`` is the forward pass. See Note [Transposed passes]. ``listed`` has
+    the start of each of its windows. In a `Family` it also takes the place of ``nudges``.
     """
 
     axis: int
@@ -61,6 +64,7 @@ class Pass(NamedTuple):
     nudges: tuple[tuple[int, int, int], ...] = ()
     formula: Formula | None = None
     transposes: Pass | None = None
+    listed: Array | None = None
 
     @classmethod
     def of(cls, outline: AxisOutline, order: Sequence[int] | None = None) -> Pass:
@@ -81,6 +85,14 @@ class Pass(NamedTuple):
             return self
         axis = corrected(Axis.on(self.axis, self.m, self.rule, self.lattice), self.n, self.formula)
         return self._replace(span=axis.span, slack=2 * axis.slack, nudges=axis.nudges, formula=None)
+
+    def listed_windows(self) -> Array:
+        """``listed``, or else the window corrections as a row of two for each output."""
+        if self.listed:
+            return self.listed
+        moves, dense = np.array(self.nudges), np.zeros((self.m, 2), "int32")
+        dense[moves[:, 0]] = moves[:, 1:]
+        return Array((self.m, 2), "int32", dense)
 
     @property
     def width(self) -> Size:
@@ -175,10 +187,14 @@ class Plan(NamedTuple):
         return all(each.rule.filter == "nearest" for each in self.passes)
 
     @property
+    def is_dense(self) -> bool:
+        """Whether this is one resize between dense arrays, with no epilogue."""
+        return self.strides is self.out_strides is self.epilogue is None
+
+    @property
     def stands_alone(self) -> bool:
         """Whether this is one resize of fixed lengths between dense arrays."""
-        dense = self.strides is self.out_strides is self.epilogue is None
-        return dense and is_known(
+        return self.is_dense and is_known(
             *self.shape, *(n for p in self.passes for n in (p.count, *p.lattice))
         )
 

@@ -2,8 +2,8 @@
 
 A program is a list of calls. Each gives arrays and sizes, by name, to a `Routine`. A routine has no
 sizes compiled in, so one compile serves many shapes. The ``setup`` calls fill the tables of window
-starts and weights, and read no image. The ``run`` calls turn ``x`` into ``y``. Either the runtime
-makes the calls one by one, or `linking` joins them into one PrimFunc for TVM's own pipeline.
+starts and weights, and read no image. The ``run`` calls turn ``x`` into ``y``. Either `bytecode`
+lists the calls for an operator, or `linking` joins them into one PrimFunc for TVM's own pipeline.
 """
 
 from __future__ import annotations
@@ -11,18 +11,20 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
-
-import numpy as np
-from tvm import tirx
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from topi_ref.sizes import Size
 
-from .._tvm.expressions import itemsize
+from .._tvm.dtypes import itemsize
+
+if TYPE_CHECKING:
+    from tvm import tirx
 
 ALIGNMENT = 64
 Knobs = Mapping[str, int | str]
 """Choices that change only speed: integer results stay the same, and floats within tolerance."""
+THREADS = "threads of the CPU"
+"""An entry of `Knobs` that is not tuned: the number of threads, which may be a symbol."""
 KnobSpace = dict[str, tuple[int | str, ...]]
 """The values of each knob, the default first."""
 Arguments = dict[str, Any]
@@ -41,12 +43,13 @@ class Routine(Hashable, Protocol):
 class Array:
     """Memory that calls read or write. A routine may view it in any shape and dtype.
 
-    Arrays are compared by identity. One with ``data`` is a constant.
+    Arrays are compared by identity. One with ``data`` is a constant. That is a NumPy array, or in a
+    `Family` the symbol of its address.
     """
 
     shape: tuple[Size, ...]
     dtype: str
-    data: np.ndarray | None = None
+    data: Any = None
 
     @property
     def nbytes(self) -> Size:
@@ -58,6 +61,11 @@ class Call(NamedTuple):
 
     routine: Routine
     arguments: Arguments
+
+    @property
+    def key(self) -> str:
+        """What the compiled code depends on, apart from the target."""
+        return f"{self.routine!r} {tuple(self.arguments)}"
 
     @property
     def identity(self) -> tuple[Any, ...]:
@@ -85,7 +93,7 @@ def lay_out(arrays: Iterable[Array], start: Size = 0) -> tuple[dict[Array, Size]
 
 
 class Program(NamedTuple):
-    """All the calls of one resize. ``threaded`` says that some of them have a parallel loop.
+    """All the calls of one resize. ``threaded`` says that some of them share out their work.
 
     Setup routines are written for the CPU. `backends.device_tables` turns them into GPU launches.
     """
@@ -94,7 +102,11 @@ class Program(NamedTuple):
     y: Array
     setup: tuple[Call, ...]
     run: tuple[Call, ...]
-    threaded: bool = False
+    threaded: Size = False
+
+    @property
+    def calls(self) -> tuple[Call, ...]:
+        return *self.setup, *self.run
 
     @property
     def constants(self) -> list[Array]:

@@ -10,15 +10,12 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-import tvm
-import tvm_ffi
-from numpy.ma import MaskedArray  # `np.ma` would import in a call, where a fork could cut in.
 
 from topi_ref.arrays import numpy_dtype
 from topi_ref.conventions.torch_rules import QUANTIZED
 from topi_ref.spec import dtype_name
 
-from .._tvm.expressions import itemsize
+from .._tvm.dtypes import itemsize
 from ..plan.plan import dense_strides
 from .dlpack import empty_on_gpu
 from .torch_checks import PER_TENSOR, refuse_jit_trace
@@ -34,7 +31,8 @@ class Layout(NamedTuple):
     """What a kernel must know of an array. ``strides`` count elements.
 
     ``plain`` is false if a kernel cannot read the memory directly: the array is byte-swapped, is a
-    lazily negated torch view, or has a stride that is not a whole number of elements.
+    lazily negated torch view, or has a stride that is not a whole number of elements, and so was
+    ``rounded_down``.
     """
 
     shape: tuple[int, ...]
@@ -43,6 +41,7 @@ class Layout(NamedTuple):
     device: str = "cpu"
     plain: bool = True
     writable: bool = True
+    rounded_down: bool = False
 
     def is_dense(self, order: Order) -> bool:
         """Whether the array is contiguous with its axes in ``order``."""
@@ -56,25 +55,25 @@ class Layout(NamedTuple):
         """Return the axes, from the largest stride to the smallest."""
         return tuple(sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis])))
 
+    def extent(self) -> tuple[int, int]:
+        """Return the range of bytes that the array spans, relative to its address."""
+        low, high = 0, 1
+        for n, stride in zip(self.shape, self.strides, strict=True):
+            if stride < 0:
+                low += (n - 1) * stride
+            else:
+                high += (n - 1) * stride
+        high += self.rounded_down * sum(self.shape)
+        return low * itemsize(self.dtype), high * itemsize(self.dtype)
+
 
 class NumpyArrays:
     """The interface to NumPy arrays. `TorchTensors` and `TvmTensors` have the same methods."""
 
     @staticmethod
     def signature(x: Any) -> Hashable:
-        """Return a cheap key that is equal only for arrays of equal `layout`.
-
-        It is a tuple that starts with the shape and the strides.
-        """
+        """Return a cheap key that is equal only for arrays of equal `layout`."""
         return x.shape, x.strides, x.dtype, x.flags.writeable
-
-    @staticmethod
-    def strides(signature: Any) -> Sequence[int] | None:
-        """Return the strides in elements from a ``signature``, or None if they are not whole."""
-        size, strides = signature[2].itemsize, signature[1]
-        if size == 1:
-            return strides
-        return None if math.gcd(size, *strides) < size else [step // size for step in strides]
 
     @staticmethod
     def address(x: Any) -> int:
@@ -83,10 +82,11 @@ class NumpyArrays:
 
     @staticmethod
     def layout(x: Any) -> Layout:
-        dtype = dtype_name(x.dtype)
-        strides = tuple(stride // x.itemsize for stride in x.strides)
-        plain = x.dtype.isnative and not any(stride % x.itemsize for stride in x.strides)
-        return Layout(x.shape, strides, dtype, "cpu", plain, x.flags.writeable)
+        dtype, size = x.dtype, x.itemsize
+        strides = x.strides if size == 1 else tuple([stride // size for stride in x.strides])
+        rounded = math.gcd(size, *x.strides) < size
+        plain = dtype.isnative and not rounded
+        return Layout(x.shape, strides, dtype_name(dtype), "cpu", plain, x.flags.writeable, rounded)
 
     @staticmethod
     def allocator(
@@ -120,10 +120,6 @@ class TorchTensors:
             return x.shape, x.stride(), x.dtype, x.is_cpu or x.device, tracked, x.is_neg()
         except RuntimeError:  # A sparse or nested tensor. `layout` raises a clearer error.
             return TorchTensors.layout(x)
-
-    @staticmethod
-    def strides(signature: Any) -> Sequence[int] | None:
-        return signature[1]
 
     @staticmethod
     def address(x: Any) -> int:
@@ -179,10 +175,6 @@ class TvmTensors:
         return TvmTensors.layout(x)
 
     @staticmethod
-    def strides(signature: Any) -> Sequence[int] | None:
-        return signature[1]
-
-    @staticmethod
     def address(x: Any) -> int:
         return x.data_ptr()
 
@@ -200,6 +192,8 @@ class TvmTensors:
             raise ValueError(_NEEDS_CONTIGUOUS)
         if like.device.type == "cuda":
             return lambda x: empty_on_gpu(shape, dtype, x.device.index)
+        import tvm
+
         return lambda x: tvm.runtime.empty(tuple(shape), dtype, x.device)
 
     @staticmethod
@@ -213,6 +207,11 @@ Kind = type[NumpyArrays] | type[TorchTensors] | type[TvmTensors]
 _kinds: dict[type, Kind] = {}
 
 
+def is_of(value: Any, module: str, name: str) -> bool:
+    """Whether ``value`` is a ``module.name``. It does not import the module to find out."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
 def kind_of(x: Any) -> Kind:
     """Return the interface for the array ``x``. Raises `TypeError` if there is none."""
     if (kind := _kinds.get(type(x)) or find_kind(x)) is None:
@@ -224,13 +223,13 @@ def find_kind(x: Any) -> Kind | None:
     """Like `kind_of`, but return None for an array of another library that supports DLPack."""
     if (kind := _kinds.get(type(x))) is not None:
         return kind
-    if isinstance(x, MaskedArray):
+    if is_of(x, "numpy.ma", "MaskedArray"):
         raise TypeError("a masked array would lose its mask: pass x.filled(value)")
     if isinstance(x, np.ndarray):
         kind = NumpyArrays
-    elif isinstance(x, tvm_ffi.Tensor):
+    elif is_of(x, "tvm_ffi", "Tensor"):
         kind = TvmTensors
-    elif isinstance(x, getattr(sys.modules.get("torch"), "Tensor", ())):
+    elif is_of(x, "torch", "Tensor"):
         kind = TorchTensors
     elif hasattr(type(x), "__dlpack__"):
         return None

@@ -1,55 +1,56 @@
-"""Compiled routines, kept in memory and on disk.
+"""What has been compiled, kept in memory and on disk. Only making a new entry imports TVM.
 
-An entry on disk is an object file, which LLVM's JIT linker loads without a C compiler. Its key
-covers the routine, the target with every CPU feature, TVM's version and a hash of our own source.
-So an entry from another release or another kind of CPU is never used.
+An entry's key covers the target with every CPU feature, and a hash of our own source, which names
+TVM's version. So an entry from another release or another kind of CPU is never used.
 """
 
 from __future__ import annotations
 
-import atexit
 import hashlib
+import json
+import os
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
-from typing import Any
-
-import tvm
-import tvm_ffi_orcjit
-from tvm.target import Target
+from functools import cache, lru_cache
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import topi_ref
 from topi_ref.cache.store import Store, cache_folder
 
-from .._tvm import parallel
-from .._tvm.daemons import park_daemons
-from .._tvm.forks import ForkLock
-from .._tvm.interrupts import interruptible
-from .._tvm.lowering import by_address, compile_functions, object_code
-from ..devices.targets import host_target
-from ..plan.program import Call, Routine
-from . import pool
+from .._tvm.forks import preparing
+from .._tvm.versions import check_tvm
+from .linker import link
+
+if TYPE_CHECKING:
+    from tvm.target import Target
 
 _MAX_BYTES = 256 * 2**20
-_loaded: dict[tuple[Routine, tuple[str, ...], Target], Any] = {}
-_pool: pool.Pool | None = None
-_lock = ForkLock()
-atexit.register(park_daemons)
+_MAKE_NO_CODE = {"__pycache__", "cli", "conformance", "diagnose", "frontends", "tools"}
+"""The folders of the two packages that have no say in what is compiled."""
+_linked: dict[str, list[int]] = {}
 
 
 @cache
-def _source_digest() -> str:
+def source_digest() -> str:
     digest = hashlib.sha256()
-    for package in (Path(__file__).parents[1], Path(topi_ref.__file__).parent):
-        for path in sorted(package.rglob("*.py")):
-            digest.update(path.read_bytes())
+    for package in (os.path.dirname(os.path.dirname(__file__)), os.path.dirname(topi_ref.__file__)):
+        for folder, inner, names in os.walk(package):
+            inner[:] = sorted(set(inner) - _MAKE_NO_CODE)
+            for name in sorted(name for name in names if name.endswith(".py")):
+                with open(os.path.join(folder, name), "rb", buffering=0) as file:
+                    digest.update(file.read())
     return digest.hexdigest()
+
+
+def entry(key: str) -> tuple[Store, str]:
+    """Returns the store on disk, and the key in it under which this same source keeps ``key``."""
+    store = Store(cache_folder("RESIZE_TVM_CACHE", "resize-tvm/kernels"), _MAX_BYTES)
+    return store, f"{key} source {source_digest()}"
 
 
 def cached_bytes(key: str, make: Callable[[], bytes]) -> bytes:
     """Returns ``make()``, or the bytes that this same source stored under ``key`` earlier."""
-    store = Store(cache_folder("RESIZE_TVM_CACHE", "resize-tvm/kernels"), _MAX_BYTES)
-    key = f"{key} tvm {tvm.__version__} source {_source_digest()}"
+    store, key = entry(key)
     if (data := store.get(key)) is None:
         with store.claim(key):  # Of the DataLoader workers that ask at once, only one compiles.
             if (data := store.get(key)) is None:
@@ -57,52 +58,56 @@ def cached_bytes(key: str, make: Callable[[], bytes]) -> bytes:
     return data
 
 
-def compile_routine(routine: Routine, names: tuple[str, ...], target: Target) -> Any:
-    """Compiles ``routine`` into a module whose function "main" takes the arguments ``names``."""
-    return compile_functions(parallel.redirectable(by_address(routine.func(), names)), target)
+def compiler() -> Any:
+    """Returns the module `compiling`. This is where a process first imports TVM."""
+    check_tvm()
+    return import_module(".compiling", __package__)
 
 
-def compiled(call: Call, target: Target) -> Any:
-    """Returns the compiled routine of ``call``, which takes the arguments `Call.values`."""
-    key = call.routine, tuple(call.arguments), target
-    if (found := _loaded.get(key)) is None:
-        found = _lock.run(lambda: _loaded.get(key) or _loaded.setdefault(key, _load(*key)))
-    return found
+def linked(key: str, count: int, compile_: Callable[[], Any]) -> list[int]:
+    """Returns the addresses of the ``count`` functions of the `CLibrary` that is kept as ``key``.
+
+    ``compile_`` returns its module. It is called only if no earlier process has done so.
+    """
+
+    def load() -> list[int]:
+        if key not in _linked:
+            try:
+                code = cached_bytes(key, lambda: compiler().object_code(compile_()))
+                _linked[key] = link(code, count)
+            except OSError:  # No object file could be written. TVM's own JIT needs none.
+                _linked[key] = compiler().c_addresses(compile_(), count)
+        return _linked[key]
+
+    return _linked.get(key) or preparing.run(load)
+
+
+class LlvmTarget(NamedTuple):
+    """An llvm target, as its JSON and as its key in the tuning database."""
+
+    text: str
+    tuning_key: str
+
+    @staticmethod
+    @lru_cache(maxsize=16)
+    def of(target: Target) -> LlvmTarget:
+        from .database import target_key
+
+        return LlvmTarget(str(target), target_key(target))
 
 
 @cache
-def _linker() -> Any:
-    # Our objects have no constructors, so they do not need ORC's runtime library.
-    return tvm_ffi_orcjit.ExecutionSession(orc_rt=None)
+def this_cpu() -> LlvmTarget:
+    """Returns LLVM's view of this CPU. It is stored under what Linux says of the CPU."""
 
+    def ask_llvm() -> bytes:
+        return json.dumps(LlvmTarget.of(compiler().host_target())).encode()
 
-@interruptible()
-def _module(key: str, build: Callable[[], Any]) -> Any:
-    """Returns the module that ``build`` compiles, loaded from the disk cache where possible."""
     try:
-        code = cached_bytes(key, lambda: object_code(build()))
-    except OSError:  # No object file could be written. TVM's own JIT needs none.
-        return build()
-    return _linker().load_module(code)
-
-
-def _load(routine: Routine, names: tuple[str, ...], target: Target) -> Any:
-    key = f"{routine!r} {names} {target}"
-    module = _module(key, lambda: compile_routine(routine, names, target))
-    if parallel.has_parallel_loops(module):
-        parallel.set_launcher(module, worker_pool().launcher)
-    return module["main"]
-
-
-def worker_pool() -> pool.Pool:
-    """Returns the process's one pool of worker threads, loading its code on the first call."""
-    return _pool or _lock.run(_load_pool)
-
-
-def _load_pool() -> pool.Pool:
-    global _pool
-    if _pool is None:
-        target = host_target()
-        key = f"worker pool {target}"
-        _pool = pool.Pool(_module(key, lambda: compile_functions(pool.functions(), target)))
-    return _pool
+        with open("/proc/cpuinfo") as file:
+            first_cpu = file.read(2**13).partition("\n\n")[0].splitlines()
+    except OSError:
+        return LlvmTarget(*json.loads(preparing.run(ask_llvm)))
+    names = ("vendor", "cpu family", "model", "flags", "Features", "CPU ")
+    identity = [line for line in first_cpu if line.startswith(names)]
+    return LlvmTarget(*json.loads(preparing.run(cached_bytes, f"target of {identity}", ask_llvm)))

@@ -19,16 +19,16 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from tvm.target import Target
-
+from topi_ref.conventions.outline import Outline
 from topi_ref.spec import Spec
 
-from ..devices.targets import architecture
 from ..plan.program import Knobs
 from .threads import thread_count
 
 if TYPE_CHECKING:
     import sqlite3
+
+    from tvm.target import Target
 
 FORMAT_VERSION = 1
 _TIMEOUT = 30
@@ -81,6 +81,8 @@ def database_path() -> str:
 @lru_cache(maxsize=16)
 def target_key(target: Target) -> str:
     """Return the parts of ``target`` that affect a kernel's speed, as a key."""
+    from ..devices.targets import architecture
+
     if target.kind.name == "cuda":
         return f"cuda {target.attrs['arch']}"
     features = sorted(str(name) for name in target.attrs.get("mattr", ()))
@@ -147,8 +149,12 @@ def _tuned_lengths(path: str, *version: int) -> set[tuple[int, ...]]:
         return {tuple(sorted(json.loads(shapes)[0])) for (shapes,) in rows}
 
 
-def tuned_knobs(spec: Spec, target: Target, order: Sequence[int] | None = None) -> Knobs:
-    """Return the knobs saved for ``spec`` on ``target``, with its axes in ``order``, or else {}.
+def tuned_knobs(
+    resize: Spec | Outline, target: Target | str, order: Sequence[int] | None = None
+) -> Knobs:
+    """Return the knobs saved for ``resize``, with its axes in ``order``, or else {}.
+
+    ``target`` may be given as its `target_key`.
 
     A winner from this CPU applies only at the thread count that it was timed with, since the best
     knobs for one thread could leave fifteen others idle. An unreadable database gives a warning.
@@ -166,11 +172,13 @@ def tuned_knobs(spec: Spec, target: Target, order: Sequence[int] | None = None) 
         found = os.stat(path)
         if time.time() - found.st_mtime > 2:
             tuned = _tuned_lengths(path, found.st_ino, found.st_mtime_ns, found.st_size)
-            if tuple(sorted(spec.shape)) not in tuned:
+            if tuple(sorted(resize.shape)) not in tuned:
                 return {}
+        spec = resize if isinstance(resize, Spec) else resize.spec()
         spec = spec.transposed(order) if order else spec
         with _opened(path, writes=False) as db:
-            key = target_key(target), _shapes(spec), thread_count()
+            machine = target if isinstance(target, str) else target_key(target)
+            key = machine, _shapes(spec), thread_count()
             for text, *row in db.execute(query, key).fetchall() if db else ():
                 if Spec.from_json(text) == spec:
                     return _trial(*row).knobs

@@ -1,19 +1,19 @@
-"""Running a program on this CPU."""
+"""Calling routines one by one on this CPU, for a program that will run somewhere else."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+import ctypes
+from collections.abc import Collection, Mapping
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 from tvm.target import Target, codegen
 
-from ..devices.targets import architecture, has_features, host_target, missing_features
-from ..plan.program import ALIGNMENT, Array, Program, arrays_of, lay_out
-from . import threads
+from ..devices.targets import architecture, has_features, missing_features
+from ..plan.program import ALIGNMENT, Array, Call, Program, arrays_of, lay_out
 from .arrays import NumpyArrays
-from .cache import compiled
+from .cache import this_cpu
+from .operator import NO_MEMORY, routine_address
 
 
 class Arena:
@@ -34,11 +34,20 @@ class Arena:
         return np.ndarray(array.shape, array.dtype, self.memory, self.skip + self.offsets[array])
 
 
+def make_call(call: Call, addresses: Mapping[Array, int]) -> None:
+    """Makes ``call`` on this CPU, with its arrays at these ``addresses``."""
+    address = routine_address(call.key, this_cpu().text, lambda: call)
+    values = call.values(addresses)
+    arguments = (ctypes.c_int64 * len(values))(*values)
+    if ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(address)(arguments):
+        raise MemoryError(NO_MEMORY)
+
+
 def fill_tables(program: Program) -> Arena:
     """Runs the setup calls on this CPU, for any target. Returns the memory of `Program.tables`."""
     arena = Arena(arrays_of(program.setup) + program.constants)
     for call in program.setup:
-        compiled(call, host_target())(*call.values(arena.addresses))
+        make_call(call, arena.addresses)
     return arena
 
 
@@ -53,36 +62,3 @@ def check_runnable(target: Target) -> None:
         raise ValueError(f"this system, {system}, cannot run code for {triple}")
     if architecture(target) == "x86_64" and not has_features(target, "64bit"):
         raise ValueError("this 64-bit process cannot run code for a 32-bit CPU")
-
-
-def make_calls(functions: Sequence[Any], values: Sequence[Sequence[int]], threaded: bool) -> None:
-    """Calls each compiled function with its ``values``. ``threaded`` lets them use workers."""
-    if threaded:
-        threads.prepare()
-    for k, function in enumerate(functions):
-        function(*values[k])
-
-
-class HostProgram:
-    """A program with its tables filled. ``run`` takes the input's and output's addresses."""
-
-    def __init__(self, program: Program, target: Target) -> None:
-        check_runnable(target)
-        self.program, self.tables = program, fill_tables(program)
-        self.functions = [compiled(call, target) for call in program.run]
-        self.intermediates = [call.arguments["y"] for call in program.run[:-1]]
-        self.nbytes = self.tables.memory.nbytes
-        if not self.intermediates:
-            self.fixed_arguments = program.run[0].values(self._addresses(0, 0))[2:]
-
-    def _addresses(self, x: int, y: int) -> dict[Array, int]:
-        return {**self.tables.addresses, self.program.x: x, self.program.y: y}
-
-    def run(self, x: int, y: int) -> None:
-        if self.intermediates:
-            arena = Arena(self.intermediates)
-            addresses = self._addresses(x, y) | arena.addresses
-            values = [call.values(addresses) for call in self.program.run]
-        else:
-            values = [(x, y, *self.fixed_arguments)]
-        make_calls(self.functions, values, self.program.threaded)

@@ -26,18 +26,15 @@ detached and never run Python, so the process exits without waiting for them.
 
 from __future__ import annotations
 
-import ctypes
-from typing import Any
-
 from tvm import tirx
 
 from .._tvm import parallel
 from .._tvm.builder import Variable, current, let, loop
 from .._tvm.expressions import Expr, clamp, int64
 from .._tvm.functions import address_of
-from .._tvm.native import Word, c_addresses, c_library, call
+from .._tvm.native import CLibrary, Word, call, fail_if, finish
+from .threads import MOST_WORKERS
 
-_MOST_WORKERS = 1023
 _RECORD_BYTES = 128
 """The distance between the records of two workers, so that they share no cache line."""
 _TASKS_A_THREAD = 4
@@ -70,28 +67,26 @@ class _Worker:
 
     def __init__(self, address: Expr) -> None:
         self.address = address
-        self.reserved, self.offered, self.finished, self.job, self.error, self.id = _words(
-            address, 6
-        )
+        self.reserved, self.offered, self.finished, self.job, self.id = _words(address, 5)
 
 
 class _Job:
     """One run of a parallel loop. Its words are on the calling thread's stack."""
 
-    WORDS = 4
+    WORDS = 5
 
     def __init__(self, address: Expr) -> None:
         self.address = address
-        self.body, self.closure, self.tasks, self.next = _words(address, self.WORDS)
+        self.body, self.closure, self.tasks, self.next, self.failed = _words(address, self.WORDS)
 
-    def run_tasks(self) -> Expr:
-        """Takes and runs tasks until none is left or one fails. Returns 0 unless one failed."""
+    def run_tasks(self) -> None:
+        """Takes and runs tasks until none is left. A task that fails sets ``failed``."""
         body, closure, tasks = self.body.get(), self.closure.get(), self.tasks.get()
-        task, status = Variable(self.next.add(1)), Variable(tirx.const(0, "int32"))
-        with current().repeat_while(tirx.all(task.value < tasks, status.value == 0)):
-            status.assign(parallel.run_task(body, closure, task.value, tasks))
+        code, task = current(), Variable(self.next.add(1))
+        with code.repeat_while(task.value < tasks):
+            with code.when(parallel.run_task(body, closure, task.value, tasks) != 0):
+                self.failed.set(1)
             task.assign(self.next.add(1))
-        return let(status.value)
 
 
 def _try_acquire(lock: Word, wait: bool = False) -> Expr:
@@ -125,14 +120,16 @@ def _serve(record: Expr) -> None:
         polls = tirx.any(sleeps.value < 2, sleeps.value % _POLL_AGAIN == 0)
         slept = _acquire(worker.offered, tirx.Select(polls, int64(_POLLS), int64(0)))
         sleeps.assign(tirx.Select(slept, sleeps.value + 1, int64(0)))
-        with code.when(_Job(worker.job.get()).run_tasks() != 0):
-            call("void", "TVMFFIErrorMoveFromRaised", worker.error.address)
+        _Job(worker.job.get()).run_tasks()
         _release(worker.finished)
 
 
 def _launch(body: Expr, closure: Expr) -> None:
     """Runs one parallel loop. This takes the place of TVMBackendParallelLaunch."""
     code, shared = current(), _Shared()
+    with code.when(parallel.iterations(closure) <= 1):
+        fail_if(parallel.run_task(body, closure, 0, 1) != 0)
+        finish()
     allowed = call("int64", "PyThread_tss_get", shared.key.get())
     tasks = let(clamp(parallel.iterations(closure), int64(1), (allowed + 1) * _TASKS_A_THREAD))
     job = _Job(let(address_of(code.allocate("job", _Job.WORDS, "int64"))))
@@ -141,6 +138,7 @@ def _launch(body: Expr, closure: Expr) -> None:
         (job.closure, closure),
         (job.tasks, tasks),
         (job.next, 0),
+        (job.failed, 0),
     ):
         word.set(value)
     # Every other caller occupies a CPU already, and so leaves room for one worker fewer.
@@ -151,26 +149,19 @@ def _launch(body: Expr, closure: Expr) -> None:
             worker.job.set(job.address)
             _release(worker.offered)
             wanted.assign(wanted.value - 1)
-    failed = Variable(job.run_tasks())
+    job.run_tasks()
     with loop(0, room) as index:
         worker = shared.worker(index)
         with code.when(worker.job.get() == job.address):
-            _dismiss(worker, failed)
+            _dismiss(worker)
     shared.callers.add(-1)
-    with code.when(failed.value != 0):
-        code.emit(tirx.Evaluate(tirx.tvm_throw_last_error()))
+    fail_if(job.failed.get() != 0)
 
 
-def _dismiss(worker: _Worker, failed: Variable) -> None:
-    """Withdraws the offer or waits for ``worker``, and moves its error to this thread."""
-    code = current()
-    with code.when(tirx.Not(_try_acquire(worker.offered))):
+def _dismiss(worker: _Worker) -> None:
+    """Withdraws the offer, or waits for ``worker``."""
+    with current().when(tirx.Not(_try_acquire(worker.offered))):
         _acquire(worker.finished, int64(_POLLS))
-    with code.when((error := worker.error.get()) != 0):
-        call("void", "TVMFFIErrorSetRaised", error)
-        call("int32", "TVMFFIObjectDecRef", error)
-        worker.error.set(0)
-        failed.assign(tirx.const(1, "int32"))
     worker.job.set(0)
     _release(worker.reserved)
 
@@ -203,27 +194,7 @@ def _start(worker: _Worker, shared: _Shared) -> None:
         shared.started.add(1)
 
 
-_FUNCTIONS: dict[str, Any] = {"pool_launch": _launch, "pool_allow": _allow, "pool_serve": _serve}
-
-
-def functions() -> dict[str, tirx.PrimFunc]:
-    """Returns the functions of the module that `Pool` takes."""
-    return c_library(_FUNCTIONS, (_MOST_WORKERS + 1) * _RECORD_BYTES, parallel.CALL_BODY)
-
-
-class Pool:
-    """The loaded pool, with no worker yet. ``launcher`` is for `parallel.set_launcher`."""
-
-    def __init__(self, module: Any) -> None:
-        self.launcher, allow, _ = c_addresses(module, len(_FUNCTIONS))
-        self._allow = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_int64, ctypes.c_void_p)(allow)
-        self.allow(0)
-
-    def allow(self, workers: int) -> list[int]:
-        """Lets this thread's parallel loops use up to ``workers`` workers, starting any missing.
-
-        Returns the system's thread ids of those among them that are already running.
-        """
-        ids = (ctypes.c_int64 * min(workers, _MOST_WORKERS))()
-        self._allow(len(ids), ids)
-        return [each for each in ids if each]
+def library() -> CLibrary:
+    """Returns the functions that `threads.Pool` takes."""
+    emitters = {"pool_launch": _launch, "pool_allow": _allow, "pool_serve": _serve}
+    return CLibrary(emitters, parallel.CALL_BODY, (MOST_WORKERS + 1) * _RECORD_BYTES)

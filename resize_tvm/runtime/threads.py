@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from time import monotonic
 
-from .._tvm.parallel import size_tvm_pool
-from .cache import worker_pool
+from .cache import compiler, linked, this_cpu
 from .cgroups import cpu_quotas
 
+MOST_WORKERS = 1023
 _RECHECK_SECONDS = 1
 """A change of quota, affinity or environment takes effect within twice this time."""
 
@@ -75,6 +76,36 @@ def recent_thread_count() -> int:
     return _state.count
 
 
+class Pool:
+    """The loaded functions of `runtime.pool`. It starts with no worker."""
+
+    def __init__(self, launch: int, allow: int) -> None:
+        self._launch = launch
+        self._allow = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_int64, ctypes.c_void_p)(allow)
+        self.allow(0)
+
+    def adopt(self, set_launcher: int) -> None:
+        """Takes over a routine's parallel loops, given the address of its ``set_launcher``."""
+        ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_int64)(set_launcher)(self._launch)
+
+    def allow(self, workers: int) -> list[int]:
+        """Lets this thread's parallel loops use up to ``workers`` workers, starting any missing.
+
+        Returns the system's thread ids of those among them that are already running.
+        """
+        ids = (ctypes.c_int64 * min(workers, MOST_WORKERS))()
+        self._allow(len(ids), ids)
+        return [each for each in ids if each]
+
+
+@cache
+def worker_pool() -> Pool:
+    """Returns the process's one pool of worker threads, loading its code on the first call."""
+    target = this_cpu().text
+    launch, allow, _ = linked(f"pool {target}", 3, lambda: compiler().support("pool", target))
+    return Pool(launch, allow)
+
+
 def prepare() -> None:
     """Gives this thread's next parallel loops `thread_count` threads. Repeated calls are cheap."""
     count = recent_thread_count()
@@ -97,6 +128,8 @@ def _set_affinity(workers: tuple[int, ...], cpus: tuple[int, ...], period: float
 
 def prepare_tvm_pool() -> None:
     """Like `prepare`, for functions from ``tvm.compile``, which run on TVM's pool and not ours."""
+    from .._tvm.parallel import size_tvm_pool
+
     size_tvm_pool(thread_count(), allowed_cpus())
 
 

@@ -60,12 +60,15 @@ def refuse_transforms(x: Any, name: str, advice: str) -> None:
         raise ValueError(f"the tensor has a tangent, which {name} would drop: {advice}")
 
 
-def check_storage(x: Any) -> None:
-    """Raise if the storage of ``x`` was freed or shrunk, as sharding and offloading do."""
-    last = x.storage_offset()
-    for length, stride in zip(x.shape, x.stride(), strict=True):
-        last += (length - 1) * stride
-    if (last + 1) * x.element_size() > x.untyped_storage().nbytes() and x.numel():
+def check_storage(x: Any, nbytes: int | None = None) -> None:
+    """Raise if the storage of ``x`` was freed or shrunk, as sharding and offloading do.
+
+    ``nbytes`` is the memory that it spans, if that is known already.
+    """
+    if nbytes is None:
+        steps = zip(x.shape, x.stride(), strict=True)
+        nbytes = (1 + sum((length - 1) * stride for length, stride in steps)) * x.element_size()
+    if x.storage_offset() * x.element_size() + nbytes > x.untyped_storage().nbytes() and x.numel():
         raise ValueError("the tensor has no memory of its own: its storage was freed or shrunk")
 
 

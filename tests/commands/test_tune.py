@@ -3,6 +3,7 @@
 import itertools
 import signal
 from contextlib import suppress
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -21,9 +22,9 @@ from resize_tvm.backends.lower import lower
 from resize_tvm.cli import tune as command
 from resize_tvm.cli import tune_report
 from resize_tvm.devices.targets import host_target
-from resize_tvm.runtime import kernel
+from resize_tvm.runtime import cached_call, operator
+from resize_tvm.runtime.cached_call import forget_plans
 from resize_tvm.runtime.database import Trial, tuned_knobs
-from resize_tvm.runtime.interpolate import forget_plans
 from resize_tvm.tools.tuning import measure, tuner, workloads
 from resize_tvm.tools.tuning.candidates import Candidate
 from resize_tvm.tools.tuning.inputs import noise
@@ -103,7 +104,7 @@ def test_a_race_finds_a_kernel_that_writes_nothing(tmp_path, monkeypatch):
     site, path = Local(1), str(tmp_path / "candidate")
     site.build(Candidate(SPEC, str(host_target()), {}), path)
     assert site.race([path], 1, True)[0].wrong is None
-    monkeypatch.setattr(kernel.HostProgram, "run", lambda *_: None)
+    monkeypatch.setattr(operator.Reshaped, "run", lambda *_: None)
     assert "outputs are wrong" in site.race([path], 1, True)[0].wrong
 
 
@@ -112,17 +113,21 @@ def test_a_winner_is_used_with_no_further_step(space, monkeypatch):
         used.append(knobs)
         return lower(spec, target, knobs)
 
+    def family(plan, knobs, family_of=cached_call.family_of):
+        used.append(knobs)
+        return family_of(plan, knobs)
+
     x, knobs, used = noise(SPEC), sample(space, 2)[1], []
     resize_tvm.interpolate(x, (40, 96))
     conclude(space, local_records(), DEFAULT, [(knobs, Timing([0.5] * FINAL_ROUNDS))])
-    monkeypatch.setattr(kernel, "try_lower", spy)
+    monkeypatch.setattr(cached_call, "family_of", family)
     monkeypatch.setattr(linked, "try_lower", spy)
     assert_matches(resize_tvm.interpolate(x, (40, 96)), x, SPEC)
     assert_matches(resize_tvm.build(SPEC)(x), x, SPEC)
     floor = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
     model, _ = resize_model(SPEC.shape, sizes=SPEC.out_shape, **floor)
     resize_tvm.OptimizeResize("llvm")(resize_tvm.from_onnx(model))
-    assert used == [knobs] * 3
+    assert used == [knobs] * 4  # `build` looks when it compiles, and at the first call.
 
 
 @pytest.mark.exhaustive
@@ -214,12 +219,14 @@ def asked(*words):
 
 def test_shapes_name_the_specs_that_interpolate_looks_up(monkeypatch):
     looked_up = []
-    monkeypatch.setattr(
-        kernel, "tuned_knobs", lambda spec, _, order: looked_up.append(spec.transposed(order)) or {}
-    )
-    monkeypatch.setattr(kernel.HostProgram, "__init__", lambda self, *_: setattr(self, "nbytes", 0))
-    monkeypatch.setattr(kernel.HostProgram, "run", lambda *_: None)
-    monkeypatch.setattr("resize_tvm.runtime.plan_cache.PlanCache.keep", lambda *_: None)
+
+    def look_up(outline, _, order):
+        looked_up.append(outline.spec().transposed(order))
+        return {}
+
+    monkeypatch.setattr(cached_call, "tuned_knobs", look_up)
+    monkeypatch.setattr(operator.Cpu, "reshape", lambda *_: mock.Mock(nbytes=0))
+    monkeypatch.setattr(cached_call.recent, "keep", lambda *_: None)
     forget_plans()
     x = np.zeros((1, 9, 11, 3), "uint8").transpose(0, 3, 1, 2)
     for size in (5, (4, 7)):

@@ -8,7 +8,7 @@ from cuda_tools import TARGET, torch
 from tools import need
 
 from resize_tvm.backends.lower import lower
-from resize_tvm.kernels.gradient import Gradient
+from resize_tvm.plan.gradient import Gradient
 from resize_tvm.runtime.cuda import nvcc
 from resize_tvm.runtime.cuda.emulation import count_jobs, program_job
 

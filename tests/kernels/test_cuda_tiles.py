@@ -12,7 +12,7 @@ from resize_tvm._tvm.expressions import itemsize
 from resize_tvm.kernels.gpu.knobs import Choices
 from resize_tvm.kernels.gpu.plan import planned
 from resize_tvm.kernels.gpu.tiled.routine import Tiled
-from resize_tvm.kernels.gradient import Gradient
+from resize_tvm.plan.gradient import Gradient
 from resize_tvm.plan.plan import Plan
 from resize_tvm.runtime.host import fill_tables
 from topi_ref import conventions

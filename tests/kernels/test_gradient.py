@@ -11,7 +11,7 @@ from tools import need
 
 from resize_tvm.backends.lower import knob_space, lower
 from resize_tvm.devices.targets import host_target
-from resize_tvm.kernels.gradient import Gradient, window_starts
+from resize_tvm.plan.gradient import Gradient, window_starts
 from resize_tvm.runtime.cuda import emulation, nvcc
 from resize_tvm.runtime.cuda.code import launches
 from resize_tvm.runtime.host import fill_tables

@@ -7,7 +7,8 @@ import pytest
 import tvm
 from tvm import te
 
-from resize_tvm.plan.evaluation import as_expression, as_function
+from resize_tvm.plan.bytecode import every_path, path_taken
+from resize_tvm.plan.evaluation import as_expression
 from resize_tvm.plan.plan import Plan
 from resize_tvm.plan.serialization import from_json, to_json
 from topi_ref import conventions
@@ -38,11 +39,12 @@ def planner(a, b):
     return ("never", 0) if b > a else ("more", (a - b, 100 // b))
 
 
-def test_a_flat_function_is_the_planner():
+def test_a_path_has_the_answers_of_its_sizes():
     tree = explore(lambda: planner(A, B))
     assert [name for name, _ in leaves(tree)] == ["less", "more"]  # No question is asked twice.
-    flat = as_function(tree, [A, B], lambda leaf: leaf)
-    assert [flat(*pair) for pair in PAIRS] == [planner(*pair) for pair in PAIRS]
+    for a, b in PAIRS:
+        path = path_taken(lambda: planner(A, B), {A: a, B: b})
+        assert path.program[0] == planner(a, b)[0] and path in list(every_path(tree))
 
 
 def test_tir_is_the_same_arithmetic():

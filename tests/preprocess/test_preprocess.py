@@ -10,12 +10,14 @@ from PIL import Image
 from pipelines import MEAN, STD, assert_same, expected, lengths, photo
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
+from tvm.target import Target
 
 from resize_tvm import Preprocess
 from resize_tvm.backends import llvm
 from resize_tvm.devices.targets import host_target
 from resize_tvm.kernels.cpu.isa import available
 from resize_tvm.preprocess import images, running
+from resize_tvm.tools.bench.settings import as_host
 
 needs_row_kernels = pytest.mark.skipif(not available(host_target()), reason="no row kernels here")
 CLASSIFIER = {"size": 80, "crop": (70, 70), "mean": MEAN, "std": STD}
@@ -26,7 +28,8 @@ LETTERBOX = {"size": (70, 90), "pad": (114, 0, 255), "mean": MEAN, "std": STD}
 def fused(monkeypatch):
     """Where this CPU has row kernels, nothing else may run."""
     if available(host_target()):
-        monkeypatch.setattr(running, "_portable", lambda *_: pytest.fail("the loops ran"))
+        loops = "resize_tvm.runtime.compiling.portable_preprocess"
+        monkeypatch.setattr(loops, lambda *_: pytest.fail("the loops ran"))
 
 
 @pytest.fixture
@@ -117,10 +120,9 @@ def test_a_list_is_one_batch():
 
 def test_a_cpu_without_row_kernels(monkeypatch):
     monkeypatch.undo()
-    monkeypatch.setattr(running, "_knobs", lambda _: {"isa": "loops"})
-    options = {**LETTERBOX, "size": (20, 31)}  # No other test has planned it.
-    check(Image.fromarray(x := photo(30, 20)), x, options)
-    assert running._portable.cache_info().currsize
+    with as_host(Target({"kind": "llvm", "mcpu": "generic"})):
+        check(Image.fromarray(x := photo(30, 20)), x, {**LETTERBOX, "size": (20, 31)})
+        assert [family.dense for family, *_ in running.recent] == [True]
 
 
 def test_a_stored_pickle_loads():

@@ -19,7 +19,8 @@ LAYERS = [
     {"schedules"},
     {"backends"},
     {"runtime"},
-    {"frontends", "preprocess"},
+    {"preprocess"},
+    {"frontends"},
     {"tools"},
     {"cli"},
     {"__init__", "__main__"},
@@ -97,7 +98,7 @@ def test_the_reference_imports_only_numpy():
         (
             resize_tvm,
             "OptimizeResize Preprocess build check from_exported_program from_fx from_onnx "
-            "from_tflite interpolate schedule topi tune",
+            "from_tflite interpolate resize schedule topi tune",
         ),
         (resize_tvm.topi, "choose_qparams resize resize1d resize2d resize3d"),
     ],

@@ -14,7 +14,7 @@ from resize_tvm._tvm.builder import Builder, let, loop
 from resize_tvm._tvm.expressions import int64
 from resize_tvm._tvm.external import call_external
 from resize_tvm._tvm.functions import address_of, buffer, rooted, scheduled, size_vars
-from resize_tvm._tvm.lowering import by_address, compile_functions
+from resize_tvm._tvm.lowering import compile_c_functions, compile_functions
 from resize_tvm._tvm.parallel import size_tvm_pool
 from resize_tvm._tvm.precision import keeping_dtype
 from resize_tvm._tvm.temporaries import NO_ROOM, checked
@@ -83,7 +83,7 @@ def test_a_function_without_tensors_has_no_device_for_its_temporaries():
     with Builder() as code:
         temporary = code.allocate("temporary", 2**20, "uint8")
         code.emit(tirx.Evaluate(tirx.call_extern("int64", "strlen", temporary.data)))
-    compile_functions({"main": by_address(code.func(), ())}, Target("llvm"))
+    compile_c_functions({"main": code.func()}, Target("llvm"))
     with pytest.raises(tvm.error.InternalError, match="Unknown device id"):
         compile_functions({"main": code.func()}, Target("llvm"))
 

@@ -58,14 +58,9 @@ def test_numpy_goes_there_and_back_and_nothing_is_left(machine):
     kernel = pickle.loads(pickle.dumps(resize_tvm.build(SPEC, "cuda")))
     assert machine.memory == {}, "building takes no memory on a device that may never be used"
     topi_ref.assert_matches(kernel(X), X, SPEC)
-    tables = dict(machine.memory)
     crop = np.tile(X, 2)[..., 3:10]  # A kernel could take these strides, but the copy cannot.
     topi_ref.assert_matches(kernel(crop), crop, SPEC)
     assert [seen[:3] for seen in machine.seen] == [(0, "sm_86", 0)] * 2
-    assert machine.memory == tables and len(tables) == 1
-    del kernel
-    gc.collect()
-    driver.current().free_unused()
     assert machine.memory == {}
 
 
@@ -93,30 +88,17 @@ def test_a_first_call_can_be_captured_and_the_graph_outlives_its_kernel(
     machine, on_gpu, monkeypatch
 ):
     monkeypatch.setattr(launching, "_captured", set())
-    x, (captured, dropped) = on_gpu(X), (resize_tvm.build(SPEC, "cuda") for _ in range(2))
+    x, captured = on_gpu(X), resize_tvm.build(SPEC, "cuda")
     machine.emulates = False
-    dropped(x)
-    del dropped
-    gc.collect()
-    (freed,) = driver.device(1).unused
     machine.capture.value = STREAM
     y = captured(x)
     del captured
     gc.collect()
-    assert not machine.capture_ruined.value and freed in machine.memory
+    assert not machine.capture_ruined.value
     machine.capture.value, machine.emulates = None, True
     driver.device(1).free_unused()
-    assert freed not in machine.memory
     assert machine.run(machine.captured) == 0
     topi_ref.assert_matches(y.numpy(), X, SPEC)
-
-
-def test_dropped_tables_are_freed_when_the_next_are_uploaded(machine):
-    machine.emulates = False
-    for _ in range(3):
-        resize_tvm.build(SPEC, "cuda")(X)
-        gc.collect()
-    assert len(machine.memory) == 1
 
 
 @pytest.mark.parametrize("way", ["interpolate", "tensor", "numpy"])

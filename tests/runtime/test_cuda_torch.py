@@ -8,7 +8,7 @@ from qparams_kernel import QparamsKernel
 
 import resize_tvm
 import topi_ref
-from resize_tvm.runtime.interpolate import forget_plans
+from resize_tvm.runtime.cached_call import forget_plans
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch has no CUDA device")
 SHAPE = (2, 4, 36, 40)

@@ -7,7 +7,6 @@ import tvm_ffi
 from mock_cuda import STREAM
 
 import resize_tvm
-from resize_tvm.runtime import kernel as kernel_module
 from resize_tvm.runtime.arrays import TorchTensors
 from resize_tvm.runtime.cuda import code, launching
 from resize_tvm.runtime.dlpack import empty_on_gpu
@@ -89,7 +88,7 @@ def test_a_new_size_costs_no_planning_no_wait_and_no_device_memory(machine, on_g
     whole, machine.emulates = on_gpu(MAP), False
     for height in (30, 31):
         resize_tvm.interpolate(whole[..., :height, :41], **OPTIONS)
-    monkeypatch.setattr(kernel_module, "try_lower", None)
+    monkeypatch.setattr("resize_tvm.runtime.compiling.planned", None)
     monkeypatch.setattr(code.Code, "launches", None)
     monkeypatch.setattr(launching.driver, "Memory", None)
     waits = machine.waits.value

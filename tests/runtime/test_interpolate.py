@@ -8,7 +8,7 @@ import tvm
 
 from resize_tvm import interpolate
 from resize_tvm.runtime import formats
-from resize_tvm.runtime.interpolate import forget_plans
+from resize_tvm.runtime.cached_call import forget_plans
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*quantize")
 

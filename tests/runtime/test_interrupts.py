@@ -4,8 +4,8 @@ import re
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,7 +13,10 @@ import tvm_ffi
 
 import resize_tvm
 import topi_ref
-from resize_tvm.runtime import cache, locks
+from resize_tvm._tvm.forks import preparing
+from resize_tvm.plan.program import Call
+from resize_tvm.runtime import cache, compiling, operator
+from resize_tvm.runtime.cached_call import recent
 from topi_ref.spec.cached import cached_property
 
 PACKAGES = tuple(str(Path(package.__file__).parent) for package in (resize_tvm, topi_ref))
@@ -50,7 +53,6 @@ def is_free(lock):
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("loading", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
 def test_ctrl_c_anywhere_in_a_call(loading, rng):
-    plans = import_module("resize_tvm.runtime.interpolate")._plans
     x = rng.integers(0, 256, (1, 1, 20, 70), np.uint8)
 
     def call():
@@ -59,13 +61,14 @@ def test_ctrl_c_anywhere_in_a_call(loading, rng):
     want, visited = call(), set()
     with ThreadPoolExecutor(1) as other_thread:
         while True:
-            plans.clear()
+            recent.clear()
             if loading:
-                cache._loaded.clear()
+                cache._linked.clear()
+                operator._operator_for.cache_clear()
             if not (_kept := interrupt_somewhere_new(call, visited)):
                 break
-            assert all(other_thread.map(is_free, [cache._lock.lock, locks.planning.lock]))
-            assert np.array_equal(call(), want) and plans
+            assert other_thread.submit(is_free, preparing.lock).result()
+            assert np.array_equal(call(), want) and recent
     assert len(visited) > 100
 
 
@@ -75,7 +78,7 @@ def test_ctrl_c_while_tvm_calls_back_in_a_compile_is_a_keyboard_interrupt(monkey
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            cache._module("a compile", callback)
+            compiling.routine(Call(SimpleNamespace(func=callback), {}), "llvm")
         assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     finally:
         signal.signal(signal.SIGINT, before)

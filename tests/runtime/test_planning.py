@@ -1,8 +1,6 @@
 """When planning happens, and what it must not cost."""
 
-import itertools
 import sys
-import threading
 
 import numpy as np
 import pytest
@@ -10,28 +8,37 @@ import torch
 import torch.nn.functional as F
 
 import resize_tvm
+from resize_tvm.plan.family import PassFamily
 from resize_tvm.runtime import interpolate as runtime
-from resize_tvm.runtime import kernel as kernel_module
-from topi_ref import assert_matches, conventions
+from resize_tvm.runtime.operator import Operator
+from topi_ref import conventions
 
 HUGE = (2**24, 4096)  # 64 GiB of bytes
 
 
 @pytest.fixture
-def plans(monkeypatch):
-    """The plans that are lowered for fixed sizes from now on."""
-    made, lower = [], kernel_module.try_lower
-    monkeypatch.setattr(kernel_module, "try_lower", lambda *a: made.append(a[0]) or lower(*a))
+def bound(monkeypatch):
+    """The families whose tables are filled from now on."""
+    made, reshape = [], Operator.reshape
+
+    def spy(self, sizes, fills=True):
+        made.extend([self.family] * fills)
+        return reshape(self, sizes, fills)
+
+    monkeypatch.setattr(Operator, "reshape", spy)
     return made
 
 
-def test_build_plans_at_once_and_then_once_for_each_layout(plans):
+def test_build_compiles_at_once_and_fills_tables_only_for_the_layout_that_it_meets(
+    bound, monkeypatch
+):
     x = np.zeros((1, 30, 67, 3), "float32").transpose(0, 3, 1, 2)
     kernel = resize_tvm.build(conventions.torch(x.shape, x.dtype, (11, 50), mode="bilinear"))
-    assert len(plans) == 1
-    kernel(x, kernel(x))
-    kernel(torch.from_numpy(x))
-    assert [plan.shape for plan in plans] == [(1, 3, 30, 67), (1, 30, 67, 3)]
+    for _ in range(2):
+        kernel(x)
+    assert [family.shape for family in bound] == [(1, None, None, 3)]
+    monkeypatch.setattr(Operator, "_supply", lambda *_: pytest.fail("it was not ready"))
+    kernel(x.copy())
 
 
 def _gradient():
@@ -66,7 +73,7 @@ def test_a_result_that_cannot_be_allocated_is_refused_before_planning(call, monk
 
     monkeypatch.setattr("topi_ref.conventions.outline.corrected", planned)
     monkeypatch.setattr("resize_tvm.preprocess.Preprocess._run", planned)
-    monkeypatch.setattr(kernel_module.Binder, "bind", planned)
+    monkeypatch.setattr("resize_tvm.runtime.cached_call.bind", planned)
     before = resource.getrlimit(resource.RLIMIT_DATA)
     resource.setrlimit(resource.RLIMIT_DATA, (min(2**35, before[0] % 2**64), before[1]))
     try:
@@ -84,41 +91,7 @@ def test_a_result_that_cannot_be_allocated_is_refused_before_planning(call, monk
         ((1, 1, 800_003, 2), {"size": (1_100_009, 2)}),
     ],
 )
-def test_nearest_on_a_long_axis_has_torchs_picks_and_lists_none(shape, options, plans):
+def test_nearest_on_a_long_axis_has_torchs_picks_and_lists_none(shape, options, bound):
     x = torch.arange(np.prod(shape), dtype=torch.float32).reshape(shape)
     assert torch.equal(resize_tvm.interpolate(x, **options), F.interpolate(x, **options))
-    assert [any(each.nudges for each in plan.passes) for plan in plans] == [False]
-
-
-def test_an_interrupt_anywhere_leaves_the_caches_working(rng, plans):
-    """Raise KeyboardInterrupt at one function call after another, of all three paths."""
-    options = {"size": (11, 50), "mode": "bilinear"}
-    first, second = (rng.random((2, 3, n, 67), "float32") for n in (30, 31))
-
-    def work():
-        return [resize_tvm.interpolate(x, **options) for x in (first, second, second, second)]
-
-    def interrupt(frame, *_):
-        if "runtime" in frame.f_code.co_filename and next(calls) == when:
-            raise KeyboardInterrupt
-
-    work()
-    for when in itertools.count(0, 7):  # noqa: B007  # `interrupt` reads it.
-        runtime.forget_plans()
-        calls, tracer = itertools.count(), sys.gettrace()
-        sys.settrace(interrupt)
-        try:
-            work()
-            break
-        except KeyboardInterrupt:
-            pass
-        finally:
-            sys.settrace(tracer)
-        # Another thread would wait for any lock that this one still holds.
-        (other := threading.Thread(target=work, daemon=True)).start()
-        other.join(60)
-        plans.clear()
-        assert not other.is_alive()
-        assert_matches(work()[1], second, conventions.torch(second.shape, "float32", **options))
-        assert not plans
-    assert when > 50
+    assert {PassFamily(*each).listed for family in bound for each in family.passes} == {False}

@@ -11,10 +11,10 @@ from tools import finish, start_python
 
 import resize_tvm
 from resize_tvm._tvm import lowering, versions
-from resize_tvm.devices.targets import host_target
 from resize_tvm.frontends import extras
 from resize_tvm.kernels.cpu.rows import NumberRows
-from resize_tvm.runtime import cache
+from resize_tvm.plan.program import Call
+from resize_tvm.runtime import cache, compiling, host, threads
 from resize_tvm.runtime.kernel import Kernel
 from topi_ref import conventions, resize
 
@@ -39,19 +39,20 @@ def test_a_kernel_pickles(rng):
 def test_a_fork_while_another_thread_compiles_for_a_new_size():
     code = """
 import signal, threading, time
-from resize_tvm.runtime import cache
+from resize_tvm.runtime import cache, operator
 
 def resize(height):
     return resize_tvm.interpolate(np.ones((1, 1, height, 90), "uint8"), 50, mode="bilinear")
 
-def slow(*given, load=cache._load):
+def slow(*given, load=cache.link):
     loading.set()
     time.sleep(0.2)
     return load(*given)
 
 resize(20)
-cache._loaded.clear()
-cache._load, loading = slow, threading.Event()
+cache._linked.clear()
+operator._operator_for.cache_clear()
+cache.link, loading = slow, threading.Event()
 threading.Thread(target=resize, args=[21]).start()
 loading.wait()
 if (child := os.fork()) == 0:
@@ -62,10 +63,9 @@ assert os.waitpid(child, 0)[1] == 0
     finish(start_python(SETUP + code))
 
 
-def test_forks_work_during_a_build_and_after_a_threaded_kernel_and_affinity_stays():
+def test_forks_work_during_a_compile_and_after_a_threaded_kernel_and_affinity_stays(tmp_path):
     code = """
 import signal, threading, time
-from resize_tvm.runtime import kernel
 
 class SlowImport:
     def find_spec(name, *_):
@@ -75,7 +75,7 @@ class SlowImport:
 
 importing = threading.Event()
 sys.meta_path.insert(0, SlowImport)
-threading.Thread(target=works).start()
+threading.Thread(target=resize_tvm.interpolate, args=[x, 700]).start()
 importing.wait()
 if (child := os.fork()) == 0:
     signal.alarm(120)
@@ -90,7 +90,7 @@ if (child := os.fork()) == 0:
     sys.exit(os.sched_getaffinity(0) != allowed or os.environ != environment)
 assert os.waitpid(child, 0)[1] == 0 and works()
 """
-    finish(start_python(SETUP + code))
+    finish(start_python(SETUP + code, RESIZE_TVM_CACHE=tmp_path))
 
 
 @pytest.mark.parametrize("start", ["fork", pytest.param("spawn", marks=pytest.mark.exhaustive)])
@@ -144,11 +144,11 @@ shape, options = (1, 1, 2**18, 2), {"mode": "bilinear", "antialias": True}
 tall = topi_ref.conventions.torch(shape, "uint8", (2, 2**18), **options)
 # A window of 2^29 samples, before those past the border are dropped.
 wide = topi_ref.conventions.topi((1, 1, 8), "float32", size=(8,), scales=(2**-28,), antialias=True)
-kernel = resize_tvm.build(tall)
+kernels = resize_tvm.build(tall), resize_tvm.build(wide)
 resource.setrlimit(resource.RLIMIT_DATA, (2**34, 2**34))
-for work in (lambda: kernel(np.ones(tall.shape, "uint8")), lambda: resize_tvm.build(wide)):
+for kernel in kernels:
     with pytest.raises(MemoryError, match="temporary"):
-        work()
+        kernel(np.ones(kernel.spec.shape, kernel.spec.dtype))
 assert works()
 """
     finish(start_python(SETUP + code))
@@ -157,16 +157,19 @@ assert works()
 @pytest.fixture
 def compiles(tmp_path, monkeypatch):
     """A function that loads a routine as a new process would, and counts its compiles."""
+    cache.this_cpu(), threads.worker_pool()  # These are stored in the suite's own folder.
     monkeypatch.setenv("RESIZE_TVM_CACHE", str(tmp_path / "kernels"))
-    made, compile_routine = [], cache.compile_routine
-    monkeypatch.setattr(cache, "compile_routine", lambda *a: made.append(a) or compile_routine(*a))
+    made, compile_routine = [], compiling.routine
+    monkeypatch.setattr(compiling, "routine", lambda *a: made.append(a) or compile_routine(*a))
+    monkeypatch.setattr(cache, "_linked", {})
 
-    def load(target=host_target()):  # noqa: B008
+    def load():
         made.clear()
+        cache._linked.clear()
         slots, needed, start = np.empty(2, "int64"), np.empty(20, "int64"), np.int32([0, 5])
-        cache._load(NumberRows(), ("slot", "needed", "start", "n", "m", "width"), target)(
-            *(a.ctypes.data for a in (slots, needed, start)), 9, 2, 2
-        )
+        arrays = {"slot": slots, "needed": needed, "start": start}
+        given = {name: array.ctypes.data for name, array in arrays.items()}
+        host.make_call(Call(NumberRows(), given | {"n": 9, "m": 2, "width": 2}), {})
         assert needed[:4].tolist() == [0, 1, 5, 6]
         return len(made)
 
@@ -175,8 +178,10 @@ def compiles(tmp_path, monkeypatch):
 
 def test_an_entry_serves_only_the_same_cpu_and_code(compiles, monkeypatch):
     assert (compiles(), compiles()) == (1, 0)
-    assert compiles(type(host_target())({"kind": "llvm", "mcpu": "generic"})) == 1
-    monkeypatch.setattr(cache, "_source_digest", lambda: "a later release")
+    generic = cache.LlvmTarget('{"kind": "llvm", "mcpu": "generic"}', "")
+    monkeypatch.setattr(host, "this_cpu", lambda: generic)
+    assert compiles() == 1
+    monkeypatch.setattr(cache, "source_digest", lambda: "a later release")
     assert compiles() == 1
 
 
@@ -212,6 +217,7 @@ def test_a_missing_extra_is_named_with_a_command_that_works_outside_the_checkout
 @pytest.mark.exhaustive
 def test_memory_stays_flat():
     code = """
+from resize_tvm.runtime import cached_call
 def resident():
     return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 def calls(count, sizes):
@@ -220,6 +226,7 @@ def calls(count, sizes):
     return resident()
 for sizes in (1, 3000):  # one cached call, then more than are kept
     before = calls(6000, sizes)
+    assert len(cached_call.recent) == min(sizes, 128)
     assert calls(100_000, sizes) - before < 8 * 2**20
 """
     finish(start_python(SETUP + code))

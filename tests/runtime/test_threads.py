@@ -16,11 +16,10 @@ from tvm import ir, tirx
 import resize_tvm
 from resize_tvm._tvm.builder import Builder
 from resize_tvm._tvm.native import call
-from resize_tvm.devices.targets import host_target
 from resize_tvm.plan.program import Call
-from resize_tvm.preprocess import running
-from resize_tvm.runtime import cache, threads
+from resize_tvm.runtime import cached_call, threads
 from resize_tvm.runtime.cgroups import cpu_quotas
+from resize_tvm.runtime.host import make_call
 from topi_ref import conventions, resize
 
 SPEC = conventions.torch((1, 3, 500, 500), "uint8", (700, 700))  # large enough for threads
@@ -68,10 +67,9 @@ class Probe:
 
 
 def probe(ids, runs, microseconds=0, spared=0):
-    names = dict.fromkeys(["ids", "runs", "tasks", "microseconds", "spared"])
-    function = cache.compiled(Call(Probe(), names), host_target())
+    given = {"ids": ids.ctypes.data, "runs": runs.ctypes.data, "tasks": len(ids)}
     threads.prepare()
-    function(ids.ctypes.data, runs.ctypes.data, len(ids), microseconds, spared)
+    make_call(Call(Probe(), given | {"microseconds": microseconds, "spared": spared}), {})
 
 
 @pytest.fixture
@@ -112,7 +110,7 @@ def test_a_loop_gets_one_thread_for_each_iteration_up_to_the_limit(tasks, four_t
 def test_an_error_reaches_the_caller_after_all_tasks_have_ended(failing, four_threads):
     spared = threading.get_native_id() if failing == "workers" else -1
     ids, runs = np.zeros((2, 4), "int64")
-    with pytest.raises(MemoryError, match="a task failed"):
+    with pytest.raises(MemoryError, match="no memory"):
         for _ in range(200):  # until a worker wakes in time to get a task
             ids[:] = runs[:] = 0
             probe(ids, runs, 5000, spared)
@@ -121,7 +119,7 @@ def test_an_error_reaches_the_caller_after_all_tasks_have_ended(failing, four_th
 
 
 def test_an_error_arrives_with_one_thread_too():
-    with threads.limited(1), pytest.raises(MemoryError, match="a task failed"):
+    with threads.limited(1), pytest.raises(MemoryError, match="no memory"):
         probe(*np.zeros((2, 4), "int64"), spared=-1)
 
 
@@ -149,18 +147,19 @@ def test_a_spawned_data_loader_worker_gets_one_thread(monkeypatch):
     assert threads.thread_count() == 1
 
 
-def test_preprocess_follows_a_change_of_the_thread_count(monkeypatch):
-    def plan(recipe, packing, place, one_thread, sizes):
-        planned.append(one_thread)
-        return SimpleNamespace(run=lambda *_: True)
-
-    planned = []
-    monkeypatch.setattr(running, "_any_size", plan)
+@pytest.mark.parametrize(
+    "call",
+    [resize_tvm.Preprocess(700), lambda x: resize_tvm.resize(x, "opencv", (700, 700))],
+    ids=["Preprocess", "resize"],
+)
+def test_a_repeated_call_follows_a_change_of_the_thread_count(call, monkeypatch):
     monkeypatch.setattr(threads, "thread_count", lambda: threads._state.limit)
+    cached_call.forget_plans()
     for count in (1, 4, 1):
         with threads.limited(count):
-            resize_tvm.Preprocess(8)(np.zeros((9, 9, 3), "uint8"))
-    assert planned == [True, False, True]
+            call(np.zeros((700, 500, 3), "uint8"))
+    kept = [getattr(each, "bound", each) for each in cached_call.recent.values()]
+    assert [each.threaded for each in kept] == [False, True]
 
 
 @on_linux

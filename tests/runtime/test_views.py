@@ -10,8 +10,9 @@ from resize_tvm.backends.lower import try_lower
 from resize_tvm.devices.targets import host_target
 from resize_tvm.kernels.cpu.isa import available
 from resize_tvm.plan.plan import Plan
+from resize_tvm.plan.program import arrays_of
 from resize_tvm.runtime.arrays import NumpyArrays
-from resize_tvm.runtime.host import HostProgram
+from resize_tvm.runtime.host import Arena, make_call
 from resize_tvm.runtime.kernel import Kernel
 from topi_ref import conventions
 
@@ -95,5 +96,9 @@ def test_an_output_window_has_the_values_of_the_whole(name, rng):
     for top, left, rows, columns in [(2, width // 2, 5, 7), (height - 1, width - 6, 1, 6)]:
         plan = Plan.of(spec).windowed({1: (top, rows), 2: (left, columns)})
         out = guarded(plan.out_shape, spec.out_dtype, "back")
-        HostProgram(try_lower(plan, HOST), HOST).run(x.ctypes.data, out.ctypes.data)
+        program = try_lower(plan, HOST)
+        tables = Arena(arrays_of(program.setup))
+        addresses = tables.addresses | {program.x: x.ctypes.data, program.y: out.ctypes.data}
+        for call in program.calls:
+            make_call(call, addresses)
         np.testing.assert_array_equal(out, whole[:, top : top + rows, left : left + columns])

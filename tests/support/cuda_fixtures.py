@@ -7,8 +7,8 @@ from mock_cuda import STREAM, Machine, build_library
 from tools import need
 
 from resize_tvm.devices import driver
+from resize_tvm.runtime.cached_call import forget_plans
 from resize_tvm.runtime.cuda import device_code, nvcc
-from resize_tvm.runtime.interpolate import forget_plans
 
 
 def _forget():

@@ -6,7 +6,9 @@ from pathlib import Path
 import numpy as np
 import tvm
 
-from resize_tvm._tvm.lowering import by_address, compile_functions, object_code
+from resize_tvm._tvm.lowering import compile_c_functions, object_code
+from resize_tvm._tvm.native import CLibrary
+from resize_tvm._tvm.routines import c_routine
 from resize_tvm.backends.lower import lower
 from resize_tvm.plan.program import Array, arrays_of
 from resize_tvm.runtime.host import Arena
@@ -37,11 +39,10 @@ def run_on_neon(specs, inputs, folder):
     """The result of each spec, which must be the same with its arrays guarded at either end."""
     programs, routines = [lower(spec, TARGET, {"tasks": 1}) for spec in specs], {}
     jobs = b"".join(_job(p, x, routines) for p, x in zip(programs, inputs, strict=True))
-    functions = {
-        f"r{k}": by_address(routine.func(), names) for (routine, names), k in routines.items()
-    }
-    (folder / "routines.o").write_bytes(object_code(compile_functions(functions, TARGET)))
-    names = [f"__tvm_ffi_{name}" for name in functions]
+    emitters = {f"r{k}": c_routine(each.func(), names) for (each, names), k in routines.items()}
+    module = compile_c_functions(CLibrary(emitters).functions(), TARGET)
+    (folder / "routines.o").write_bytes(object_code(module))
+    names = list(emitters)
     table = f"int {'(), '.join(names)}();\nvoid *const routines[] = {{{', '.join(names)}}};\n"
     (folder / "table.c").write_text(table)
     sources = [Path(__file__).with_name("neon_driver.c"), "table.c", "routines.o"]

@@ -9,16 +9,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-typedef struct { int32_t type, unused; int64_t value; } Any;
-typedef int Routine(void *, Any *, int32_t, Any *);
+typedef int Routine(int64_t *);
 extern Routine *const routines[];
-
-static void *allocate(int type, int id, uint64_t bytes, int code, int bits) {
-  return aligned_alloc(64, (bytes + 63) / 64 * 64);
-}
-static int release(int type, int id, void *memory) { free(memory); return 0; }
-void *__TVMBackendAllocWorkspace = allocate, *__TVMBackendFreeWorkspace = release;
-void TVMFFIErrorSetRaisedFromCStrParts(void) { abort(); }
 
 static int64_t number(void) {
   int64_t value;
@@ -41,12 +33,12 @@ int main(int count, char **words) {
     if (!fread(regions[1], x, 1, stdin) || !fread(regions[3], arena, 1, stdin)) return 1;
     for (int64_t calls = number(); calls--;) {
       int64_t routine = number(), given = number();
-      Any arguments[64] = {0}, result = {0};
+      int64_t arguments[64];
       for (int i = 0; i < given; i++) {
         char *region = regions[number()];
-        arguments[i] = (Any){1, 0, (intptr_t)region + number()};
+        arguments[i] = (intptr_t)region + number();
       }
-      if (routines[routine](0, arguments, given, &result)) return 1;
+      if (routines[routine](arguments)) return 1;
     }
     fwrite(regions[2], y, 1, stdout);
   }

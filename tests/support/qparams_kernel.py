@@ -10,14 +10,13 @@ from tvm import te, tirx
 
 from resize_tvm.backends.scheduling import schedule
 from resize_tvm.compute.qparams import choose_qparams
-from resize_tvm.devices.targets import cuda_target, host_target
+from resize_tvm.devices.targets import cuda_target
 from resize_tvm.plan.program import Array, Call
 from resize_tvm.runtime import threads
 from resize_tvm.runtime.arrays import kind_of
-from resize_tvm.runtime.cache import compiled
 from resize_tvm.runtime.cuda.code import routine_code
 from resize_tvm.runtime.cuda.launching import Loaded, Place
-from resize_tvm.runtime.host import Arena
+from resize_tvm.runtime.host import Arena, make_call
 from topi_ref.spec import dtype_name
 
 
@@ -65,17 +64,16 @@ class QparamsKernel:
     @staticmethod
     def _on_host(routine: ChooseQparams) -> Any:
         names = [param.name for param in routine.func().params]
-        function = compiled(Call(routine, dict.fromkeys(names)), host_target())
 
         def run(addresses: Sequence[int]) -> None:
             threads.prepare()
-            function(*addresses)
+            make_call(Call(routine, dict(zip(names, addresses, strict=True))), {})
 
         return run
 
     @staticmethod
     def _on_device(routine: ChooseQparams, like: Any) -> Any:
-        place = Place(like)
+        place = Place.of(like)
         data = [Array((), dtype) for dtype in (routine.source, "float32", "int32")]
         steps = routine_code(routine, cuda_target(place.device.arch)).launches(data)
         loaded = Loaded(place.device, steps, data, Arena([]))

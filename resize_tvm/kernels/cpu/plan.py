@@ -13,7 +13,7 @@ import math
 import os
 from functools import cache
 
-from topi_ref.sizes import Size, is_known, maximum, minimum
+from topi_ref.sizes import Size, decided, is_known, maximum, minimum
 from topi_ref.spec import FLOATS, TWO_PASS
 
 from ..._tvm.expressions import itemsize
@@ -43,10 +43,9 @@ def suits(plan: Plan) -> bool:
             return False
     for each in plan.passes:
         origin, step, _, unit = each.lattice
-        if each.rule.extrapolates and not is_known(origin, step, unit, each.n, each.m):
-            return False
         last = origin + (each.m - 1) * step
-        fills = each.rule.extrapolates and (origin < 0 or last > (each.n - 1) * unit)
+        outside = (origin < 0) | (last > (each.n - 1) * unit)
+        fills = each.rule.extrapolates and decided(outside, guess=True)
         if fills or (is_known(step) and step < 0) or (each.rule.filter == "nearest") != gathers:
             return False
     return bool(plan.passes) and (not gathers or plan.dtype == plan.out_dtype)

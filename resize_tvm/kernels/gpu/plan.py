@@ -193,10 +193,10 @@ def _launches(
         yield call, done
 
 
-def _is_supported(plan: Plan) -> bool:
+def _is_supported(plan: Plan, exported: bool) -> bool:
     """Whether the kernels can take the strides and the epilogue of ``plan``."""
     strides = [*(plan.strides or ()), *(plan.out_strides or ())]
-    if any(is_known(stride) and stride < 0 for stride in strides):
+    if any((is_known(stride) or not exported) and stride < 0 for stride in strides):
         return False
     return not (plan.epilogue and plan.epilogue.channels)
 
@@ -207,7 +207,7 @@ def planned(plan: Plan, choices: Choices, exported: bool = False) -> Program | N
     ``exported`` says that the program is for a dynamic model, whose module must hold a kernel for
     every size. To keep those kernels few, all rare sizes then share the ones of an unusual plan.
     """
-    if not _is_supported(plan):
+    if not _is_supported(plan, exported):
         return None
     x, y = _ends(plan)
     if 0 in plan.shape:

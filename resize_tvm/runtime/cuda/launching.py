@@ -1,4 +1,4 @@
-"""Running a program of fixed sizes on a GPU."""
+"""Where a tensor's launches go, and launches of fixed sizes."""
 
 from __future__ import annotations
 
@@ -9,16 +9,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import tvm_ffi
-from tvm.target import Target
 
 from ...devices import driver
-from ...devices.targets import cuda_target
-from ...plan.program import Array, Program
-from ..arrays import NumpyArrays, TorchTensors, kind_of
-from ..cached_call import Bound
-from ..host import Arena, fill_tables
+from ...plan.program import Array
+from ..arrays import TorchTensors, kind_of
+from ..host import Arena
 from . import device_code
-from .code import Launch, launches
+from .code import Launch
 
 _captured: set[driver.Memory] = set()
 """Tables that a CUDA graph reads. We cannot tell when a graph is destroyed, so they stay."""
@@ -110,77 +107,22 @@ class Loaded:
             self.queue(addresses, stream)
 
 
-class Place:
-    """The GPU that a tensor is on, with the current stream and the allocator of its library."""
+class Place(NamedTuple):
+    """A GPU, with the current stream and the allocator of a tensor's library."""
 
-    def __init__(self, x: Any) -> None:
-        ordinal, self._kind = x.device.index, kind_of(x)
-        self.device = driver.device(ordinal)
-        self.target = cuda_target(self.device.arch)
-        self.stream: Callable[[], int]
-        self.allocate: Callable[[int], Any]
-        if self._kind is TorchTensors:
-            torch = sys.modules["torch"]
-            # torch.cuda.current_stream gives the same, but costs as much as a launch.
-            self.stream = partial(torch._C._cuda_getCurrentRawStream, ordinal)
-            self.allocate = partial(torch.empty, dtype=torch.uint8, device=x.device)
-        else:
-            device = x.device
-            self.stream = lambda: tvm_ffi.get_raw_stream(device) or 0
-            self.allocate = partial(driver.Memory, self.device)
+    device: driver.Device
+    stream: Callable[[], int]
+    allocate: Callable[[int], Any]
 
     @classmethod
-    def find(cls, x: Any) -> Place | None:
-        """Return the place of the array ``x``, or None if it is not on a CUDA device."""
-        return cls(x) if kind_of(x) is not NumpyArrays and x.device.type == "cuda" else None
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Place) and (self.device, self._kind) == (other.device, other._kind)
-
-    def __hash__(self) -> int:
-        return hash(self.device)
-
-
-class _Runner(NamedTuple):
-    """A `Bound` program on one device."""
-
-    run: Callable[[int, int], None]
-    nbytes: int
-
-
-class DeviceProgram:
-    """A program with its tables filled and its code compiled, for GPUs of one architecture.
-
-    It takes no device memory until `on`, `at` or `through` loads it on a device.
-    """
-
-    def __init__(self, program: Program, target: Target) -> None:
-        self.program, self.tables = program, fill_tables(program)
-        self.steps, self.nbytes = launches(program, target), self.tables.memory.nbytes
-        self._loaded: dict[driver.Device, Loaded] = {}
-        for step in self.steps:
-            device_code.cubin(step.source, str(target.attrs["arch"]))
-
-    def on(self, device: driver.Device, stream: int = 0) -> Loaded:
-        """Load the program on ``device``, once. ``stream`` is as for `lasting_tables`."""
-        if device not in self._loaded:
-            data = [self.program.x, self.program.y]
-            self._loaded.setdefault(device, Loaded(device, self.steps, data, self.tables, stream))
-        return self._loaded[device]
-
-    def at(self, place: Place) -> Bound:
-        """Bind for tensors at ``place``. A run returns once the work is queued."""
-        launch, stream = self.on(place.device, place.stream()).launch, place.stream
-        return _Runner(lambda x, y: launch((x, y), stream(), place.allocate), self.nbytes)
-
-    def through(self, device: driver.Device) -> Bound:
-        """Bind for dense host arrays. A run copies the input to ``device`` and the result back."""
-        loaded, allocate = self.on(device), partial(driver.Memory, device)
-
-        def run(x: int, y: int) -> None:
-            source, result = allocate(self.program.x.nbytes), allocate(self.program.y.nbytes)
-            source.upload(x)
-            loaded.launch((source.address, result.address), 0, allocate)
-            result.download(y)
-
-        return _Runner(run, self.nbytes)
+    def of(cls, x: Any) -> Place:
+        """Return the place of ``x``, which is on a CUDA device."""
+        where = x.device
+        device = driver.device(where.index)
+        if kind_of(x) is not TorchTensors:
+            stream: Any = lambda: tvm_ffi.get_raw_stream(where) or 0  # noqa: E731
+            return cls(device, stream, partial(driver.Memory, device))
+        torch = sys.modules["torch"]
+        # torch.cuda.current_stream gives the same, but costs as much as a launch.
+        stream = partial(torch._C._cuda_getCurrentRawStream, where.index)
+        return cls(device, stream, partial(torch.empty, dtype=torch.uint8, device=where))

@@ -13,6 +13,8 @@ from unittest.mock import patch
 from tvm.target import Target
 
 from ...devices import targets
+from ...runtime import cache, operator
+from ...runtime.cached_call import forget_plans
 from .results import Row
 
 PEERS = {
@@ -89,10 +91,17 @@ def as_host(target: Target) -> Iterator[None]:
     """Treats ``target`` as this CPU in a ``with`` block, so `interpolate` compiles for it too."""
     # `host_target` caches its first call of `cpu_target`, and expects a list of features.
     host = Target({"mattr": [], **target.export()})
-    targets.host_target.cache_clear()
+    cache.this_cpu()  # It stores what `host_target` says, so it must ask the real one.
+    _forget_host()
     with patch.object(targets, "cpu_target", return_value=host):
         targets.host_target()
     try:
-        yield
+        with patch.object(operator, "this_cpu", lambda: cache.LlvmTarget.of(host)):
+            yield
     finally:
-        targets.host_target.cache_clear()
+        _forget_host()
+
+
+def _forget_host() -> None:
+    targets.host_target.cache_clear()
+    forget_plans()

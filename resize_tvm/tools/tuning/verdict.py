@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from topi_ref.spec import Spec
 
 from ...plan.program import Knobs
+from ...runtime.cached_call import forget_plans
 from ...runtime.database import Records, Trial
-from ...runtime.interpolate import forget_plans
 from .space import Space
 
 FINALISTS = 3

@@ -14,8 +14,8 @@ import numpy as np
 from topi_ref.sizes import Size, ceil_div, is_known, maximum, minimum, round_up, select
 
 from ...._tvm.expressions import itemsize
+from ....plan.gradient import window_starts
 from ....plan.program import Arguments, Call
-from ...gradient import window_starts
 from ..cuda_builder import WARP, divisor
 from ..knobs import Choices
 from ..memory import SECTOR, WIDEST
@@ -48,7 +48,9 @@ def _starts_rise(dim: Dim) -> bool:
     if not dim.resized:
         return True
     each = dim.resized.axis
-    if each.nudges or each.transposes:
+    if each.listed:  # A gradient's starts always rise. A family's corrections are not known.
+        return bool(each.transposes)
+    if each.nudges:
         starts = window_starts(each).clip(0, each.n - dim.width)
         return bool((np.diff(starts) >= 0).all())
     return not each.rule.extrapolates

@@ -21,16 +21,14 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 import numpy as np
-from tvm import te, tirx
 
 from topi_ref.spec import FLOATS, Spec
 from topi_ref.spec.lattice import Lattice
 from topi_ref.spec.rule import Rule
 
-from .._tvm.expressions import Expr, clamp, int64
-from ..compute.tables import table
-from ..compute.taps import Taps, window_end
-from ..plan.plan import MOST_UNROLLED, Pass, Plan
+from .plan import MOST_UNROLLED, Pass, Plan
+from .program import Array
+from .windows import window_end
 
 _FINEST = 2**27
 """The largest denominator of a transposed pass's step, so that step * length fits in 64 bits."""
@@ -63,8 +61,8 @@ class Gradient:
 
 
 def window_starts(each: Pass) -> np.ndarray:
-    """Returns the first sample of each output's window, unclamped. The lengths must be static."""
-    return _readers(each.transposes)[0] if each.transposes else _window_ends(each, 0)
+    """Returns the first sample of each output's window, unclamped. The lengths must be numbers."""
+    return each.listed_windows().data if each.transposes else _window_ends(each, 0)
 
 
 def _window_ends(each: Pass, side: int) -> np.ndarray:
@@ -97,21 +95,5 @@ def _transposed(each: Pass) -> Pass:
     ahead = starts * q - np.arange(each.n) * p
     slack = int((ahead - np.minimum.accumulate(ahead)).max()) // q
     grid, n, m = Lattice(0, 2 * p, 2 * q, 2 * q), each.m, each.n
-    return Pass(each.axis, _WEIGHTED, n, m, grid, span, m < n, 0, m, slack, transposes=each)
-
-
-def transposed_weights(taps: Taps, start: te.Tensor, width: Expr, dtype: str) -> te.Tensor:
-    """The transpose of ``taps``: entry [j, k] is sample j's weight in output ``start[j] + k``."""
-    (outputs,), reads = taps.start.shape, 1 if taps.weights is None else taps.weights.shape[1]
-
-    def weight(j: Expr, k: Expr) -> Expr:
-        output = int64(start[j]) + k
-        i = tirx.min(output, outputs - 1)  # A table may be wider than a short axis.
-        tap = j - int64(taps.start[i])
-        found = tirx.const(1, dtype)
-        if taps.weights is not None:
-            found = taps.weights[i, clamp(tap, 0, reads - 1)]
-        counts = tirx.all(output < outputs, tap >= 0, tap < reads)
-        return tirx.Select(counts, found, tirx.const(0, dtype))
-
-    return table((start.shape[0], width), weight, "transposed")
+    made = Pass(each.axis, _WEIGHTED, n, m, grid, span, m < n, 0, m, slack, transposes=each)
+    return made._replace(listed=Array((m,), "int32", starts.astype("int32")))

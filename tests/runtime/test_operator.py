@@ -1,4 +1,7 @@
-"""`interpolate` on images of changing size: planned once, on symbols, and right at every size."""
+"""The one operator: planned for a few paths, on symbols, and right at every size."""
+
+import itertools
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,9 +11,14 @@ from guarded import guarded
 from resize_tvm import interpolate
 from resize_tvm.devices.targets import host_target
 from resize_tvm.kernels.cpu.isa import available
-from resize_tvm.runtime import interpolate as module
-from resize_tvm.runtime import threads
+from resize_tvm.plan.family import PreprocessFamily
+from resize_tvm.plan.program import Array, Program
+from resize_tvm.runtime import cached_call, threads
+from resize_tvm.runtime.cache import this_cpu
+from resize_tvm.runtime.database import Machine, Records, Trial
+from resize_tvm.runtime.operator import Cpu, Operator, variables_of
 from topi_ref import assert_matches, conventions
+from topi_ref.sizes import equal, maximum, minimum, select
 
 pytestmark = pytest.mark.skipif(not available(host_target()), reason="this CPU has no row kernels")
 
@@ -34,13 +42,11 @@ CALLS = {
 
 @pytest.fixture
 def planned(monkeypatch):
-    """The shapes that get a plan of their own."""
-    module.forget_plans()
-    shapes, plan = [], module._plan_call
-    monkeypatch.setattr(
-        module, "_plan_call", lambda x, *rest: shapes.append(x.shape) or plan(x, *rest)
-    )
-    return shapes
+    """The sizes that come back to Python for a path or a routine."""
+    cached_call.forget_plans()
+    asked, supply = [], Operator._supply
+    monkeypatch.setattr(Operator, "_supply", lambda *given: asked.append(given) or supply(*given))
+    return asked
 
 
 SLOW = ("bytes, corners", "area")
@@ -49,7 +55,7 @@ SLOW = ("bytes, corners", "area")
 @pytest.mark.parametrize(
     "name", [pytest.param(n, marks=pytest.mark.exhaustive if n in SLOW else ()) for n in CALLS]
 )
-def test_only_the_first_size_is_planned(name, planned, rng):
+def test_every_size_stays_within_its_arrays(name, rng):
     dtype, options = CALLS[name]
     for k, (height, width) in enumerate([(33, 80), *SIZES]):
         side = "front" if k % 2 else "back"
@@ -57,23 +63,69 @@ def test_only_the_first_size_is_planned(name, planned, rng):
         x = whole[..., :height, :width] if side == "front" else whole[..., 2:, 3:]
         x[...] = rng.integers(0, 256, x.shape)
         assert_matches(interpolate(x, **options), x, conventions.torch(x.shape, dtype, **options))
-    assert planned == [(2, 3, 33, 80)] or "scale_factor" in options
 
 
-def test_a_size_that_comes_again_gets_its_own_plan(planned):
-    for height in (33, 35, 36, 35, 35):
-        interpolate(np.zeros((1, 1, height, 200), "uint8"), (20, 70), mode="bilinear")
-    assert [shape[2] for shape in planned] == [33, 35]
+def test_nearby_sizes_and_scales_share_a_path(planned):
+    def resize(k):
+        x = np.zeros((2, 1, 100 + k, 300 + k), "uint8")
+        interpolate(x, scale_factor=0.7 + k / 1000, mode="bilinear", antialias=True)
+
+    resize(0)
+    planned.clear()
+    for k in range(1, 20):
+        resize(k)
+    assert planned == []
 
 
-def test_a_crop_of_a_torch_photograph_has_torchs_bytes_and_strides(planned):
+def test_the_oldest_calls_make_room(monkeypatch):
+    cached_call.forget_plans()
+    x = np.zeros((1, 1, 33, 200), "uint8")
+    for width in range(70, 270):
+        interpolate(x, (20, width), mode="bilinear")
+    widths = [call.resize.out_shape[3] for call in cached_call.recent.values()]
+    assert widths == list(range(270 - 128, 270))
+    monkeypatch.setattr(cached_call, "_MOST_BYTES", 1)
+    interpolate(x, (20, 70), mode="bilinear")
+    assert len(cached_call.recent) == 1
+
+
+def test_a_winner_is_used_at_its_first_call_among_other_sizes(database):
+    x, options = np.zeros((1, 1, 33, 200), "uint8"), {"mode": "bilinear", "antialias": True}
+    tuned = conventions.torch(x.shape, x.dtype, (20, 75), **options)
+    machine = Machine(host_target(), threads.thread_count())
+    Records(tuned, machine).crown(Trial({"rows": 2}, 0.5))
+    cached_call.forget_plans()
+    with mock.patch.object(Cpu, "reshape", autospec=True, side_effect=Cpu.reshape) as reshape:
+        for width in range(70, 80):
+            interpolate(x, (20, width), **options)
+    knobs = [call.args[1].knobs for call in reshape.call_args_list]
+    assert knobs == [()] * 5 + [(("rows", 2),)] + [()] * 4
+
+
+def test_the_interpreter_does_the_arithmetic_of_the_planner():
+    def arithmetic(a, b):
+        both = (a >= 3) & (b < 20) | equal(a, b)
+        return select(both, a // b, 5 - a) * minimum(a, 2) + (maximum(a, b) & -4)
+
+    class Probe(Operator):
+        def _program(self):
+            _, a, b, *_ = variables_of(self.family)
+            ends = Array((), "uint8"), Array((), "uint8")
+            return None if a > 10 else Program(*ends, (), (), arithmetic(a, b))
+
+    probe = Probe(PreprocessFamily("a probe", None), this_cpu())
+    for a, b in itertools.product((-7, 0, 3), (-3, 1, 3, 2**40)):
+        assert probe.reshape((a, b, 0, 0)).header().threaded == arithmetic(a, b)
+    assert probe.reshape((16, 1, 0, 0)) is None
+
+
+def test_a_crop_of_a_torch_photograph_has_torchs_bytes_and_strides():
     photo = torch.randint(0, 256, (90, 120, 3), dtype=torch.uint8).permute(2, 0, 1)
     for k in range(3):  # With a batch axis made so, torch returns planes.
         x = photo[None, :, k : 70 + 2 * k, 5 : 100 + k]
         options = {"size": (20, 70), "mode": "bilinear", "antialias": True}
         got, want = interpolate(x, **options), torch.nn.functional.interpolate(x, **options)
         assert torch.equal(got, want) and got.stride() == want.stride()
-    assert len(planned) == 1
 
 
 @pytest.mark.parametrize(
@@ -84,22 +136,21 @@ def test_a_crop_of_a_torch_photograph_has_torchs_bytes_and_strides(planned):
         ({"size": (2**28, 1)}, "limit"),
     ],
 )
-def test_arguments_are_still_checked(options, reason, planned):
+def test_arguments_are_still_checked(options, reason):
     interpolate(np.zeros((1, 1, 33, 200), "uint8"), (20, 70), mode="bilinear")
     with pytest.raises(ValueError, match=reason):
         interpolate(np.zeros((1, 1, 35, 200), "uint8"), **options, mode="bilinear")
 
 
-def test_small_work_starts_no_threads(planned, monkeypatch):
+def test_small_work_starts_no_threads(monkeypatch):
     monkeypatch.setattr(threads, "prepare", lambda: pytest.fail("a pool was started"))
     for height in (33, 35):
         interpolate(np.zeros((1, 1, height, 200), "uint8"), (20, 70), mode="bilinear")
-    assert len(planned) == 1
 
 
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("seed", range(60))
-def test_random_calls_against_torch(seed, planned):
+def test_random_calls_against_torch(seed):
     rng = np.random.default_rng(seed)
     mode = str(rng.choice(["nearest", "nearest-exact", "bilinear", "bicubic", "area"]))
     dtype = "float32" if mode == "area" or rng.random() < 0.4 else "uint8"
@@ -113,4 +164,3 @@ def test_random_calls_against_torch(seed, planned):
         given = {**options, "scale_factor": scale} if scaled else {**options, "size": size}
         spec = conventions.torch(x.shape, dtype, **given, channels_last=bool(last))
         assert_matches(interpolate(x, **given), x, spec)
-    assert len(planned) <= 4

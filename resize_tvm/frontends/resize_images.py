@@ -1,0 +1,45 @@
+"""`resize` of a PIL image, which reads the pixels as Pillow stores them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from PIL import Image
+
+from ..preprocess.pillow_images import load, stored_pixels
+from ..runtime import interpolate as runtime
+
+_AS_STORED = {
+    **dict.fromkeys(("RGB", "YCbCr", "HSV", "LAB", "La"), "RGBX"),
+    **{"LA": "RGBA", "PA": "RGBX", "1": "P"},
+}
+"""For a mode that Pillow stores with spare bytes or bits, the mode that resizes those alike."""
+_MAPPED_AS = {1: "L", 2: "I;16", 4: "RGBX"}
+_LABELS = ("1", "P", "PA")
+
+
+def resize_image(
+    image: Image.Image, convention: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Image.Image:
+    """Returns ``image`` resized by the "pillow" or the "opencv" convention, in its own mode."""
+    load(image)
+    mode = image.mode
+    if convention == "pillow":
+        if kwargs.get("mode", mode) != mode:
+            raise ValueError(f"the image has mode {mode}, not {kwargs['mode']!r:.80}")
+        kwargs = {**kwargs, "mode": _AS_STORED.get(mode, mode)}
+    elif convention != "opencv" or mode in _LABELS:
+        raise ValueError(
+            f"the {convention} convention takes no PIL image of mode {mode}: "
+            "pass numpy.asarray(image), or use the pillow convention"
+        )
+    pixels = runtime.resize(stored_pixels(image), convention, args, kwargs)
+    size = pixels.shape[1], pixels.shape[0]
+    # Pasting copies whole rows, and Pillow's core asks only that the pixels are of one size.
+    stored = _MAPPED_AS[pixels.strides[1]]
+    result = Image.new(mode, size, None)
+    result.im.paste(Image.frombuffer(stored, size, pixels, "raw", stored, 0, 1).im, (0, 0, *size))
+    if image.palette:
+        result.putpalette(image.palette.copy())
+    result.info = image.info.copy()
+    return result

@@ -1,0 +1,58 @@
+"""All that an operator needs of TVM. A process whose code is in the cache never imports this."""
+
+from __future__ import annotations
+
+import atexit
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from tvm.target import Target
+
+from topi_ref.sizes import Size
+
+from .._tvm.daemons import park_daemons
+from .._tvm.interrupts import interruptible
+from .._tvm.lowering import object_code
+from .._tvm.native import CLibrary, c_addresses
+from .._tvm.routines import routine_library
+from ..backends import llvm  # noqa: F401  # Imported under the lock, where no fork can cut in.
+from ..backends.lower import try_lower
+from ..backends.preprocessing import portable_preprocess, preprocess_program
+from ..devices.targets import host_target, is_cuda, parse_target
+from ..plan.family import Family, PreprocessFamily
+from ..plan.program import THREADS, Call, Program
+from . import interpreter, pool
+
+__all__ = ["c_addresses", "host_target", "object_code"]
+
+atexit.register(park_daemons)
+target_of = lru_cache(maxsize=16)(parse_target)
+
+
+def planned(
+    family: Family | PreprocessFamily, variables: Sequence[Size], target: Target
+) -> Program | None:
+    """Returns the program of ``family``. The first variable is the number of threads."""
+    threads, *sizes = variables
+    given = {} if is_cuda(target) else {THREADS: threads}
+    if isinstance(family, Family):
+        return try_lower(family.plan(sizes), target, {**dict(family.knobs), **given})
+    if family.dense:
+        return portable_preprocess(family.recipe, (sizes[0], sizes[1], family.packing.channels))
+    height, width, row, plane = sizes
+    image = height, width, row, plane
+    return preprocess_program(family.recipe, family.packing, image, target, given)
+
+
+@interruptible()
+def routine(call: Call, target: str) -> Any:
+    """Compiles two functions: the routine of ``call``, and the one that sets its launcher."""
+    return routine_library(call.routine.func(), tuple(call.arguments)).compile(target_of(target))
+
+
+@interruptible()
+def support(name: str, target: str) -> Any:
+    """Compiles the functions of the "interpreter" or of the worker "pool"."""
+    library: CLibrary = {"interpreter": interpreter, "pool": pool}[name].library()
+    return library.compile(target_of(target))
