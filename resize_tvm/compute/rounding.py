@@ -73,7 +73,8 @@ def _round_to_few_bits(value: Expr, dtype: str, snap: bool) -> Expr:
     work, limits = element(value), np.iinfo(dtype)
     value = clamp(value, like(value, float(limits.min)), like(value, float(limits.max)))
     whole = 1.5 * 2.0 ** _MANTISSA[work]
-    if snap:  # See Note [Snapping].
+    # See Note [Snapping]. float32 has no bits to spare for that below a 16-bit integer.
+    if snap and (work, itemsize(dtype)) != ("float32", 2):
         grid = 12 if work == "float32" else 17 if itemsize(dtype) == 4 else 30
         fine = 1.5 * 2.0 ** (_MANTISSA[work] - grid)
         value, whole = value + like(value, fine), whole - fine

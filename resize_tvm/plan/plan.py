@@ -33,7 +33,6 @@ from .program import Array
 
 MOST_UNROLLED = 4
 """Windows of up to this many taps are unrolled, which is several times faster than a loop."""
-_FIT_FLOAT32 = ("float16", "bfloat16", "float32", "int8", "uint8")
 _MOST_FLOAT32_TAPS = 512  # a longer float32 sum can drift past 1e-5 of the data's range
 
 
@@ -238,7 +237,8 @@ class Plan(NamedTuple):
             return "exact11"
         if self.arithmetic != "real":
             return self.arithmetic
-        if self.dtype not in _FIT_FLOAT32 or self.out_dtype not in _FIT_FLOAT32:
+        dtypes = self.dtype, self.out_dtype
+        if not all(p.rule.sums_in_float32(dtype) for p in self.passes for dtype in dtypes):
             return "float64"
         return "float64" if decided(self.has_long_sums, True) else "float32"
 

@@ -45,7 +45,6 @@ from ..spec.axis import Axis
 from ..spec.windows import coordinates, round_coordinates
 from .overflow import LARGEST, Windows, huge_threshold
 
-_IN_FLOAT32 = ("float16", "bfloat16", "float32", "int8", "uint8")
 _SNAP = {1: 2.0**-12, 2: 2.0**-30, 4: 2.0**-17, 8: 2.0**-17}
 """The spacing to which kernels snap a sum, by the size in bytes of the integer output.
 
@@ -82,12 +81,18 @@ def _drift(spec: Spec, axis: Axis) -> float:
     return spec.shape[axis.axis] * _DRIFT
 
 
+def _work(spec: Spec, *dtypes: str) -> str:
+    """Returns the narrowest float type in which ``spec`` may sum values of these ``dtypes``."""
+    fits = all(axis.rule.sums_in_float32(dtype) for axis in spec.axes for dtype in dtypes)
+    return "float32" if fits else "float64"
+
+
 def tolerance(x: np.ndarray, spec: Spec, foreign: bool = False) -> float:
     """Returns how far an unrounded output may be from its exact value. See Note [Tolerance]."""
     if spec.gathers or spec.arithmetic != "real":
         return 0.0
     low, high = (0.0, 255.0) if spec.dtype in ("int8", "uint8") else finite_bounds(x)
-    share = _SHARE["float32" if foreign or spec.dtype in _IN_FLOAT32 else "float64"]
+    share = _SHARE["float32" if foreign else _work(spec, spec.dtype)]
     if foreign:
         share += sum(_drift(spec, axis) for axis in spec.axes)
     snap = _SNAP[np.dtype(spec.out_dtype).itemsize] if spec.out_dtype in INTEGERS else 0.0
@@ -132,7 +137,7 @@ def _allowance(x: np.ndarray, spec: Spec, foreign: bool) -> Allowance:
 
 def _sum_limit(spec: Spec) -> float:
     """Returns the smallest partial sum that may overflow, given the kernel's rounding error."""
-    work = "float32" if spec.dtype in _IN_FLOAT32 and spec.out_dtype in _IN_FLOAT32 else "float64"
+    work = _work(spec, spec.dtype, spec.out_dtype)
     return LARGEST[work] * (1 - _SHARE[work])
 
 

@@ -213,9 +213,8 @@ class Spec:
         fields = {"version": FORMAT_VERSION, **asdict(self)}
         rules = [axis["rule"] for axis in fields["axes"]]
         newer = self.alpha is not None or self.arithmetic in _SINCE_VERSION_2
-        if not (
-            newer or any(rule["phases"] or rule["filter"] in _SINCE_VERSION_2 for rule in rules)
-        ):
+        newer |= any(rule["phases"] or rule["precision"] != "float64" for rule in rules)
+        if not (newer or any(rule["filter"] in _SINCE_VERSION_2 for rule in rules)):
             fields["version"] = 1
             del fields["alpha"]
             for rule in rules:

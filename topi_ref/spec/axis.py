@@ -174,6 +174,8 @@ class Axis:
             words.append(f"stretch {self.stretch}")
         if rule.phases:
             words.append(f"{rule.phases} phases in {rule.precision}")
+        elif rule.precision == "float32":
+            words.append("sums in float32")
         if rule.extrapolates:
             words.append("fill outside")
         if self.nudges:

@@ -51,6 +51,9 @@ including the one that takes the fractional part of x:
     float32     s and every operation are rounded to float32
     float64     every operation is rounded to float64; s is 1 / scale, with the scale rounded first
     mixed       as float64, and then x is rounded to float32
+
+Without phases x is exact, and a precision of float32 says that the library sums in float32. 16-bit
+integers may then be summed so too, where they would otherwise take float64.
 """
 
 from __future__ import annotations
@@ -139,9 +142,10 @@ class Rule:
         # Fields that the filter ignores are reset, so that equal resizes compare equal.
         nearest = self.filter == "nearest"
         tabled = self.phases and self.filter in ("triangle", "cubic") and not self.antialias
+        has_precision = tabled or (self.precision == "float32" and not self.phases and not nearest)
         settled = {
             "phases": int(self.phases) if tabled else 0,
-            "precision": self.precision if tabled else "float64",
+            "precision": self.precision if has_precision else "float64",
             "cubic_a": float(self.cubic_a) if self.filter == "cubic" else -0.75,
             "rounding": self.rounding if nearest else "floor",
             "edge": "clamp" if nearest else self.edge,
@@ -149,6 +153,12 @@ class Rule:
         }
         for name, value in settled.items():
             object.__setattr__(self, name, value)
+
+    def sums_in_float32(self, dtype: str) -> bool:
+        """Whether float32 sums are accurate enough for ``dtype``. See Note [Phases]."""
+        if dtype in ("int16", "uint16"):
+            return self.precision == "float32" and not self.phases
+        return dtype in ("float16", "bfloat16", "float32", "int8", "uint8")
 
     @property
     def extrapolates(self) -> bool:
