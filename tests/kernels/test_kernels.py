@@ -1,6 +1,7 @@
 """Kernels against the reference: on each instruction set, and against unreadable pages."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,18 +11,26 @@ from neon import TOOLS, run_on_neon
 from onnx_cases import CASES
 from random_specs import pick, random_data, random_spec
 from tools import need
+from tvm.target import Target
 
 import resize_tvm
+from resize_tvm._tvm.lowering import compile_functions, object_code
 from resize_tvm.backends.lower import knob_space, lower
 from resize_tvm.backends.portable import PortablePasses
 from resize_tvm.devices.targets import host_target
 from resize_tvm.kernels.cpu.isa import available
 from resize_tvm.kernels.cpu.rows import RowKernel
+from resize_tvm.plan.plan import Plan
 from resize_tvm.runtime.kernel import Kernel
 from topi_ref import Spec, assert_matches, conventions, resize
 from topi_ref.spec import DTYPES
 
 HOST = host_target()
+X86 = {
+    isa: Target({"kind": "llvm", "mtriple": "x86_64-linux-gnu", "mcpu": cpu})
+    for isa, cpu in (("avx512", "icelake-server"), ("avx2", "haswell"))
+} | dict.fromkeys(available(HOST)[:1], HOST)
+"""A target for each instruction set of x86, and this CPU for its own best."""
 NHWC = (0, 2, 3, 1)
 
 
@@ -39,8 +48,8 @@ class Way(NamedTuple):
     holds: Callable = lambda kernel: True
 
 
-def opencv(source, mode):
-    return conventions.opencv((*source, 3), "uint8", (21, 5), interpolation=mode)
+def opencv(shape, size, mode, dtype="uint8"):
+    return conventions.opencv(shape, dtype, size, interpolation=mode)
 
 
 RING, STAGE = "horizontal first", "vertical first"
@@ -52,7 +61,7 @@ POINTED = {
         image("uint8", 3, (60, 70), (7, 265)), RING, "Permute"
     ),
     "chunks of taps, and bases moved left": Way(
-        image("float32", 1, (40, 199), (9, 53), "bicubic", True),
+        image("float32", 1, (40, 199), (9, 153), "bicubic", True),
         STAGE,
         "Permute",
         lambda k: k.horizontal.looped,
@@ -73,7 +82,7 @@ POINTED = {
         image("uint8", 1, (1, 3), (2, 25), "bicubic"), RING, "Permute", lambda k: k.copy.short
     ),
     "vertical first, NaN kept to its window": Way(
-        image("float32", 1, (30, 67), (11, 50)), STAGE, "Permute"
+        image("float32", 1, (30, 67), (11, 60), "bicubic"), STAGE, "Permute"
     ),
     "channels as vectors, the last overlapping": Way(
         image("float32", 37, (5, 6), (9, 11), "bicubic"), RING, "Blend"
@@ -81,7 +90,24 @@ POINTED = {
     "long rows of them, both passes at once": Way(
         image("float32", 70, (5, 31), (3, 17)), "fused", "Blend"
     ),
-    "bytes picked before they are converted": Way(opencv((30, 257), "cubic"), "fused", "Permute"),
+    "words picked before they are converted": Way(
+        opencv((30, 257, 3), (83, 5), "linear", "uint16"), "fused", "Permute"
+    ),
+    "a pixel at a time, the last tap ending the row": Way(
+        opencv((9, 150, 3), (23, 6), "cubic", "uint16"), STAGE, "Pixelwise"
+    ),
+    "a whole window at a time, both passes at once": Way(
+        opencv((30, 257), (21, 5), "cubic", "float32"), "fused", "Pixelwise"
+    ),
+    "halved, with no multiply": Way(
+        opencv((10, 74, 3), (37, 5), "area"), "fused", "Permute", lambda k: k.sums.lane == 2
+    ),
+    "a global pool, its planes as rows": Way(
+        conventions.torch((2, 5, 7, 7), "float32", 1, mode="area"),
+        STAGE,
+        "Dot",
+        lambda k: not k.vertical,
+    ),
     "converted on the way in, rounded on the way out": Way(
         image("int8", 1, (6, 20), (13, 41)), RING, "Permute", lambda k: k.copy
     ),
@@ -113,22 +139,22 @@ def check(got, x, spec):
         np.testing.assert_array_equal(got, Kernel(spec, HOST, {"isa": "loops"})(x))
 
 
-@pytest.mark.parametrize("isa", [*available(HOST), "loops"])
+@pytest.mark.parametrize("isa", [*X86, "loops"])
 @pytest.mark.parametrize("name", POINTED)
 def test_each_way_through_the_kernels(name, isa, rng):
     spec, order, horizontal, holds = POINTED[name]
-    ((kernel, _),) = lower(spec, HOST, {"isa": isa}).run
+    target = X86.get(isa, HOST)
+    ((kernel, _),) = lower(spec, target, {"isa": isa}).run
     if isa == "loops":
         assert isinstance(kernel, PortablePasses)
     else:
-        assert (kernel.sums.isa, kernel.order, type(kernel.horizontal).__name__) == (
-            isa,
-            order,
-            horizontal,
-        )
-        assert holds(kernel)
+        assert (kernel.sums.isa, kernel.order) == (isa, order)
+        assert type(kernel.horizontal).__name__ == horizontal and holds(kernel)
+        if isa not in available(HOST):
+            assert object_code(compile_functions({"main": kernel.func()}, target))
+            pytest.skip(f"compiled, but this CPU cannot run {isa}")
     x = random_data(rng, spec)
-    check(run_guarded(Kernel(spec, HOST, {"isa": isa}), x), x, spec)
+    check(run_guarded(Kernel(spec, target, {"isa": isa}), x), x, spec)
 
 
 def seeds(quick, total):
@@ -196,11 +222,47 @@ def test_int32_and_float64_keep_what_float32_would_lose():
 
 
 @pytest.mark.skipif(not available(HOST), reason="this CPU has no row kernels")
-def test_three_axes_take_two_kernels(rng):
-    spec = conventions.torch((1, 2, 5, 6, 20), "float32", (9, 4, 33), mode="trilinear")
-    assert [type(call.routine) for call in lower(spec, HOST).run] == [RowKernel, RowKernel]
+@pytest.mark.parametrize(
+    ("size", "between"),
+    [((9, 4, 33), (5, 4, 33)), ((4, 3, 9), (5, 3, 9)), ((1, 5, 19), (1, 6, 20))],
+)
+def test_three_axes_take_two_kernels_and_the_smaller_temporary(size, between, rng):
+    spec = conventions.torch((1, 2, 5, 6, 20), "float32", size, mode="trilinear")
+    first, second = lower(spec, HOST).run
+    assert type(first.routine) is type(second.routine) is RowKernel
+    assert first.arguments["y"].shape[2:] == between
     x = random_data(rng, spec)
     check(run_guarded(resize_tvm.build(spec), x), x, spec)
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        conventions.opencv((7, 299), "uint8", fx=0.5, fy=0.5),  # The last window is clamped.
+        conventions.tflite((1, 6, 200, 1), "uint8", (3, 100)),  # The weights are 1 and 0.
+        conventions.opencv((6, 9), "float32", fx=0.12, fy=0.2, interpolation="area"),
+    ],
+    ids=["odd lengths", "asymmetric", "part of the plane"],
+)
+def test_what_only_looks_like_a_plain_mean(spec, rng):
+    x = random_data(rng, spec)
+    check(run_guarded(resize_tvm.build(spec), x), x, spec)
+
+
+def test_windows_that_move_backwards_with_rows_in_lanes(rng):
+    spec = conventions.pillow((17, 1280), "uint8", (10, 17), "box")
+    moved = replace(spec.axes[0], nudges=((0, 200, 200), (3, -150, -150)))
+    spec = replace(spec, axes=(moved,))
+    x = random_data(rng, spec)
+    check(run_guarded(resize_tvm.build(spec), x), x, spec)
+
+
+def test_opencvs_words_are_summed_in_float32_and_saturate(rng):
+    spec = opencv((9, 150, 3), (23, 6), "cubic", "uint16")
+    assert Plan.of(spec).weights() == "float32" and Spec.from_json(spec.to_json()) == spec
+    x = rng.integers(0, 2, spec.shape, np.uint16) * np.uint16(65535)
+    exact = resize(x, replace(spec, out_dtype="float64")).clip(0, 65535)
+    assert np.abs(resize_tvm.build(spec)(x) - exact).max() < 0.52
 
 
 def test_bands_of_threads_may_start_inside_a_plane(rng):

@@ -24,13 +24,15 @@ from ...plan.plan import Pass
 from ...plan.program import Arguments, Call
 from ..tables import axis_tables
 from .lerp import byte_lerp
-from .sums import Sums
+from .sums import RealSums, Sums
 from .vectors import Memory, Rows, VectorLoop, accumulate, concat, size, when
 
 _UNROLLED = (2, 4)
 """The tap counts that get unrolled code. Any other count takes a loop over the taps."""
 _NARROWEST = 16
 """The bytes in the narrowest vector."""
+_WIDEST = 64
+"""The bytes in a vector of floats. If that takes several registers, it unrolls the loop."""
 
 Offsets = Callable[[Expr], Expr]
 
@@ -50,6 +52,8 @@ class Blend(NamedTuple):
 def vector_loop_for(sums: Sums, length: Size, dtype: str = "") -> VectorLoop:
     """Returns the loop with the widest vectors that a span of ``length`` elements fills."""
     vector, nbytes = sums.ops.VECTOR, length * itemsize(dtype or sums.work)
+    if isinstance(sums, RealSums):
+        vector = _WIDEST
     if not is_known(length):
         return VectorLoop(vector, None)
     while vector > max(nbytes, _NARROWEST):
@@ -77,13 +81,14 @@ def plan_blend(sums: Sums, each: Pass, length: Size) -> tuple[Blend, Arguments, 
     # every width, so that many sizes share one kernel.
     if is_known(width) and not (each.rule.antialias and sums.taps == 2):
         widths = (width if width in (1, *_UNROLLED) else 0,)
+    elif is_known(each.span) and not each.rule.antialias:
+        widths = (0,)
     vector_loop = vector_loop_for(sums, length)
     few = widths[-1] or (
         is_known(length) and length * itemsize(sums.work) <= 2 * vector_loop.vector
     )
-    variant = Blend(
-        vector_loop, widths, 1 if few else min(4, 8 // (sums.accumulators * sums.parts))
-    )
+    registers = sums.accumulators * sums.parts * ceil_div(vector_loop.vector, sums.ops.VECTOR)
+    variant = Blend(vector_loop, widths, 1 if few else min(4, 8 // registers))
     return (
         variant,
         {**tables, "n": each.n, "m": each.count, "length": length, "width": width},
@@ -113,10 +118,14 @@ class BlendCode:
     def by_width(self, emit: Callable[[Expr], None], tried: int = 0) -> None:
         """Calls ``emit(width)`` for each of `Blend.widths`, with run-time branches among them."""
         width, *others = self.variant.widths[tried:]
-        if others:
-            when(self.width == width, lambda: emit(width), lambda: self.by_width(emit, tried + 1))
-        else:
+        if not others:
             emit(width or self.width)
+            return
+        applies = self.width == width
+        if self.variant.vector_loop.short is None:  # Short spans get only the code for any width.
+            lanes = self.variant.vector_loop.vector // itemsize(self.sums.work)
+            applies = tirx.all(applies, self.length >= lanes)
+        when(applies, lambda: emit(width), lambda: self.by_width(emit, tried + 1))
 
     def weights(self, i: Expr, k: Expr, width: Expr, lanes: int) -> list[Expr]:
         """Returns each digit of the weights of step ``k`` of output ``i``, broadcast."""
@@ -127,7 +136,9 @@ class BlendCode:
         self, i: Expr, width: Expr, source: Memory, tap: Offsets, result: Memory, offset: Expr
     ) -> None:
         """Emits output ``i``, to ``result`` at ``offset``. Tap k is at ``tap(k)`` in ``source``."""
-        sums, (vector, _) = self.sums, self.variant.vector_loop
+        sums, (vector, short) = self.sums, self.variant.vector_loop
+        one_of_several = isinstance(width, int) and len(self.variant.widths) > 1
+        vector_loop = VectorLoop(vector, bool(short) if one_of_several else short)
         lanes, sum_lanes = vector // itemsize(sums.work), vector // sums.lane
         steps, offset = width // sums.taps, let(offset)
 
@@ -153,16 +164,14 @@ class BlendCode:
                 result.store(offset + at, result.rounded(value, sums.finite), count)
 
         def in_general() -> None:
-            self.variant.vector_loop.emit(
-                self.length, lanes, vectors, 1 if hoisted else self.variant.unroll
-            )
+            vector_loop.emit(self.length, lanes, vectors, 1 if hoisted else self.variant.unroll)
 
         def as_lerp() -> None:
             def vectors(offsets: list[Expr], count: Expr) -> None:
                 a, b = (source.load(span + offsets[0], lanes, count) for span in hoisted[0][0])
                 result.store(offset + offsets[0], lerp(a, b), count)
 
-            self.variant.vector_loop.emit(self.length, lanes, vectors)
+            vector_loop.emit(self.length, lanes, vectors)
 
         if sums.weights == "fixed16" and len(hoisted) == 1:
             u, v = (self.tables[0].load(2 * i + k) for k in (0, 1))

@@ -1,8 +1,9 @@
-"""The cost model that picks the horizontal pass: a `Permute`, a `Transposed` or a `Blend`.
+"""The cost model that picks the horizontal pass.
 
-A `Permute` suits enlarging and small reductions, a `Transposed` suits large reductions of uint8,
-and a `Blend` suits pixels of many channels. For antialiased bilinear on uint8 RGB with AVX-512, the
-estimated cycles for 1,000 output elements are::
+A `Permute` suits enlarging and small reductions, and a `Blend` pixels of many channels. Larger
+reductions take a `Transposed` in fixed point, and a `Pixelwise` or a `Dot` in floating point.
+For antialiased bilinear on uint8 RGB with AVX-512, the estimated cycles for 1,000 output
+elements are::
 
     width           best Permute    Transposed     Blend
     448 to 224           125            270        9,333
@@ -11,19 +12,20 @@ estimated cycles for 1,000 output elements are::
 
 from __future__ import annotations
 
-from functools import lru_cache, reduce
+from functools import reduce
 from typing import NamedTuple
 
 from topi_ref.sizes import Size, ceil_div, equal, is_known, minimum
 
 from ..._tvm.expressions import itemsize
-from ...plan.plan import Pass
+from ...plan.plan import MOST_UNROLLED, Pass
 from .blend import blend_cost
 from .fixed import FixedSums, in_quads
 from .permute import Permute
 from .segments import SUBPIXELS, lanes_used, permute_cost
-from .sums import Sums
+from .sums import RealSums, Sums
 from .transposed import MOST_CHANNELS, Transposed, transposed_cost
+from .windows import PIXEL, Dot, Pixelwise, pixelwise_cost
 
 _MOST_STEPS_PER_LOAD = 4
 """The most steps that one load of a `Permute` serves."""
@@ -36,7 +38,7 @@ class Candidate(NamedTuple):
     """
 
     cost: Size
-    variant: Permute | Transposed | None
+    variant: Permute | Transposed | Pixelwise | Dot | None
     used: Size = 0
 
 
@@ -51,11 +53,14 @@ def distance_of(each: Pass) -> Size:
     return ceil_div(ceil_div(step, factor) * SUBPIXELS, unit // factor)
 
 
-def candidates_for(sums: Sums, each: Pass, channels: Size, rows: Size) -> tuple[Candidate, ...]:
+def candidates_for(
+    sums: Sums, each: Pass, channels: Size, rows: Size, fused: bool = False
+) -> tuple[Candidate, ...]:
     """Returns the candidates for a pass over ``rows`` rows, the cheapest first.
 
     If the ratio is symbolic they cannot be sorted, and the last is the one for the largest
     reductions. Each then becomes a kernel in the compiled model, so only a few are offered.
+    ``fused`` says that the pass also computes the vertical one, on the samples that it loads.
     """
     if not is_known(channels) or channels * itemsize(sums.sample) >= 2 * sums.picker.unit:
         return (Candidate(0, None),)
@@ -64,7 +69,51 @@ def candidates_for(sums: Sums, each: Pass, channels: Size, rows: Size) -> tuple[
     # Two taps gain nothing from `QuadSums`. An antialiased resize uses them anyway, so that it
     # shares kernels with its other sizes.
     quads = bool(in_quads(sums)) and (steps != 1 or each.rule.antialias)
-    return _candidates(sums, channels, distance_of(each), each.slack, steps, quads, many_rows)
+    distance = distance_of(each)
+    found = _shuffling(sums, channels, distance, each.slack, steps, quads, many_rows)
+    if fused and isinstance(sums, RealSums):
+        found = _fused(sums, found, steps)
+    if pixelwise := _pixelwise(sums, channels, steps, fused):
+        found.append(pixelwise)
+    elif not fused and (is_known(distance, steps) or not found or channels > MOST_CHANNELS):
+        # A `Permute` stores indices and weights for every channel. So where a pixel fills a vector,
+        # it is chosen only if its estimated cost is under half that of a `Blend`.
+        fills = channels * itemsize(sums.work) >= sums.ops.VECTOR
+        found.append(Candidate(blend_cost(sums, steps, channels) // (1 + fills), None))
+    if is_known(*(candidate.cost for candidate in found)):
+        found.sort(key=lambda candidate: candidate.cost)
+    return tuple(found)
+
+
+def _fused(sums: Sums, permutes: list[Candidate], taps: int) -> list[Candidate]:
+    """Returns those of ``permutes`` that are worth fusing with a vertical pass of ``taps`` taps.
+
+    A fused `Permute` loads whole registers from every row of the vertical window. Against a
+    `Pixelwise` that pays only for two taps in AVX-512, or for narrow samples in 16-byte loads.
+    """
+    whole = Permute(sums.picker.registers, taps, looped=False)
+    kept = [candidate for candidate in permutes if candidate.variant == whole]
+    if sums.picker.unit == 64 and taps == 2:
+        return [candidate._replace(cost=2 * candidate.cost) for candidate in kept]
+    return kept if sums.picker.unit == 16 and sums.sample != sums.work else []
+
+
+def _pixelwise(sums: Sums, channels: int, taps: Size, fused: bool) -> Candidate | None:
+    """Returns the `Pixelwise` candidate, unless it cannot run or a `Permute` is always faster."""
+    if not isinstance(sums, RealSums) or channels > PIXEL:
+        return None
+    unrolled = is_known(taps) and 2 <= taps <= 2 * MOST_UNROLLED
+    if not (fused or channels >= PIXEL - 1 or (unrolled and taps * channels in (4, 8))):
+        return None
+    variant = Pixelwise(channels, taps if unrolled else 0)
+    return Candidate(pixelwise_cost(sums, variant, taps), variant)
+
+
+def suits_dot(sums: Sums, each: Pass) -> bool:
+    """Whether the windows are so long and so far apart that a `Dot` beats any `Permute`."""
+    widens = each.rule.antialias or each.rule.filter in ("bins", "coverage")
+    lanes = sums.ops.VECTOR // sums.lane
+    return bool(widens and each.width * distance_of(each) >= lanes * lanes * SUBPIXELS // 2)
 
 
 def _permutes(sums: Sums, steps: Size, quads: bool, transposes: bool) -> list[list[Permute]]:
@@ -92,8 +141,7 @@ def _permutes(sums: Sums, steps: Size, quads: bool, transposes: bool) -> list[li
     ]
 
 
-@lru_cache(maxsize=4096)
-def _candidates(
+def _shuffling(
     sums: Sums,
     channels: int,
     distance: Size,
@@ -101,7 +149,8 @@ def _candidates(
     steps: Size,
     quads: bool,
     many_rows: bool,
-) -> tuple[Candidate, ...]:
+) -> list[Candidate]:
+    """Returns the `Permute` and `Transposed` candidates. The arguments are `candidates_for`'s."""
     known, candidates = is_known(distance, steps), []
     transposes = isinstance(sums, FixedSums) and channels <= MOST_CHANNELS
     own_steps = ceil_div(steps, 2) if quads else steps
@@ -118,12 +167,7 @@ def _candidates(
     if transposes and (many_rows if known else not is_known(steps)):
         variant = Transposed(channels, sums.ops.VECTOR // 4, bool(in_quads(sums)))
         candidates.append(Candidate(transposed_cost(sums, variant, steps, distance), variant))
-    if known or not candidates or channels > MOST_CHANNELS:
-        # A `Permute` stores indices and weights for every channel. So where a pixel fills a vector,
-        # it is chosen only if its estimated cost is under half that of a `Blend`.
-        fills = channels * itemsize(sums.work) >= sums.ops.VECTOR
-        candidates.append(Candidate(blend_cost(sums, steps, channels) // (1 + fills), None))
-    return tuple(sorted(candidates, key=lambda candidate: candidate.cost) if known else candidates)
+    return candidates
 
 
 def choose(candidates: tuple[Candidate, ...], rank: int = 0) -> Candidate:

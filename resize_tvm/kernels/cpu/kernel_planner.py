@@ -2,36 +2,48 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from typing import Any, NamedTuple
 
 from topi_ref.sizes import Size, is_known, maximum, minimum
 from topi_ref.spec import FLOATS
 
 from ..._tvm.expressions import itemsize
-from ...plan.plan import MOST_UNROLLED, Epilogue, Operand, Pass, dense_strides
+from ...plan.plan import Epilogue, Operand, Pass, dense_strides
 from ...plan.program import Arguments, Array, Call, Knobs
 from ..tables import prefixed
 from .blend import Blend, plan_blend, vector_loop_for
-from .horizontal import Candidate, candidates_for, choose, distance_of
+from .horizontal import Candidate, candidates_for, choose, distance_of, suits_dot
 from .layouts import Layout, layout_of
 from .output import FEW, Store, array_names
 from .permute import Permute
 from .rows import FUSED, HORIZONTAL_FIRST, MOST_ROWS, VERTICAL_FIRST, NumberRows, RowKernel
 from .segments import SUBPIXELS, plan_permute
-from .sums import ByteSums, RealSums, Sums
+from .sums import NarrowSums, RealSums, Sums
 from .transposed import Transposed, plan_transposed
+from .two_pass import HalvingSums
+from .windows import Dot, Pixelwise, plan_windows
 
 _LARGE_PIXEL = 128
 """If a pixel has this many bytes or more, staged rows overflow the cache, so passes are fused."""
+_FUSED_FROM = {2: 3, 4: 8}
+"""For each tap count, the reduction from which fusing was faster for small pixels on a Zen 5.
+
+With two taps and AVX-512, they were at any reduction.
+"""
 
 
 class Stage(NamedTuple):
-    """The one or two passes that one row kernel makes, on an input of ``shape``."""
+    """The one or two passes that one row kernel makes, on an input of ``shape``.
+
+    ``any_order`` is `Plan.order_is_free`.
+    """
 
     shape: tuple[Size, ...]
     vertical: Pass | None
     horizontal: Pass | None
     horizontal_first: bool
+    any_order: bool
 
 
 def _if_few(number: Size) -> int | None:
@@ -94,7 +106,7 @@ class KernelPlanner:
         return Store(function, io.dtype, _if_few(layout.channel.length), tuple(kinds), kept)
 
     def call(self, tasks: Size, threaded: bool) -> Call:
-        _, vertical, horizontal, horizontal_first = self.stage
+        _, vertical, horizontal, horizontal_first, _ = self.stage
         arguments, order = self.arguments, HORIZONTAL_FIRST if horizontal_first else VERTICAL_FIRST
         variant, rows, copy, length = None, 1, None, arguments["out_row"]
         if horizontal:
@@ -141,16 +153,20 @@ class KernelPlanner:
         """
         vertical, channels = self.stage.vertical, self.layout.channel.length
         height = vertical.n if vertical and order == HORIZONTAL_FIRST else self.layout.row.length
-        if self._fuses_bytes(each, order):
-            self.sums, order = ByteSums(self.sums.isa, self.sums.work), FUSED
+        if isinstance(self.sums, HalvingSums):
+            order = FUSED
+        elif self._skips_pixels(each, order):
+            order = FUSED
+            if self.source != self.sums.work:
+                self.sums = NarrowSums(self.sums.isa, self.sums.work, source=self.source)
         sums, row = self.sums.horizontal, each.n * channels
-        candidates = candidates_for(sums, each, channels, height)
+        candidates = candidates_for(sums, each, channels, height, order == FUSED)
         if sums.work == "float64" and not is_known(each.span):
             # float64 mostly serves windows of hundreds of taps, so do not compile a kernel for each
             # range of ratios.
             candidates = candidates[-1:]
-        if order == FUSED:
-            candidates = tuple(candidate for candidate in candidates if candidate.variant)
+        if self.stage.any_order and channels == 1 and order != FUSED and suits_dot(sums, each):
+            candidates = (Candidate(0, Dot()),)
         staged = order == VERTICAL_FIRST and vertical and sums.weights
         converts = self.source != sums.sample or self.knobs.get("staged")
         candidate = choose(candidates, int(self.knobs.get("across", 0)))
@@ -160,8 +176,10 @@ class KernelPlanner:
         )
         if copies and not converts and not is_known(candidate.cost):
             # With symbolic sizes, let one variant serve every row that is shorter than a load.
-            variant, pass_arguments, setup, read_row = self._planned(candidates[-1], each, channels)
-            copies = candidates[-1].variant is not None
+            others = [other for other in candidates if not isinstance(other.variant, Pixelwise)]
+            candidate = (others or candidates)[-1]
+            variant, pass_arguments, setup, read_row = self._planned(candidate, each, channels)
+            copies = candidate.variant is not None
         self._add("horizontal", pass_arguments, setup)
         left, right = _columns(each)
         length = (right - left) * channels
@@ -185,35 +203,38 @@ class KernelPlanner:
             return candidate.variant, *plan_transposed(
                 self.sums, candidate.variant, distance_of(each), each
             )
+        if isinstance(candidate.variant, Pixelwise | Dot):
+            return candidate.variant, *plan_windows(self.sums, candidate.variant, each)
         return *plan_blend(self.sums.horizontal, each, channels), each.n * channels
 
-    def _has_short_windows(self, each: Pass, widths: tuple[int, ...]) -> bool:
+    def _has_short_windows(self, each: Pass, widths: Container[int]) -> bool:
         """Whether the sums are floats, and the tap counts of both passes are among ``widths``."""
         vertical = self.stage.vertical
         real = isinstance(self.sums, RealSums) and not self.knobs.get("staged")
         return bool(real and vertical and vertical.width in widths and each.width in widths)
 
-    def _fuses_bytes(self, each: Pass, order: str) -> bool:
-        """Whether to fuse the passes of a uint8 resize that is computed in float32.
+    def _skips_pixels(self, each: Pass, order: str) -> bool:
+        """Whether to fuse the passes of a resize in float32 whose windows are far apart.
 
-        That pays where the windows are far apart: a separate vertical pass would convert whole rows
-        to float, and the horizontal pass would then skip most of their pixels.
+        A separate vertical pass would sum whole rows, and the horizontal pass would then skip most
+        of their pixels.
         """
         sums, channels = self.sums, self.layout.channel.length
-        simple = (self.source, sums.work, order) == ("uint8", "float32", VERTICAL_FIRST)
-        if not (simple and self._has_short_windows(each, (2, MOST_UNROLLED)) and _if_few(channels)):
+        readable = self.source in ("uint8", "uint16", "float32")
+        simple = readable and (sums.work, order) == ("float32", VERTICAL_FIRST)
+        if not (simple and self._has_short_windows(each, _FUSED_FROM) and _if_few(channels)):
             return False
+        least = _FUSED_FROM[each.width] if (each.width, sums.ops.VECTOR) != (2, 64) else 0
         # Fused passes read the input in place, so its rows must be long enough for any load.
-        return bool(
-            (distance_of(each) >= each.width * SUBPIXELS * 3 // 4) & (each.n >= 4 * sums.ops.VECTOR)
-        )
+        loaded = each.width * channels + 2 * sums.ops.VECTOR // itemsize(self.source)
+        return bool((distance_of(each) >= least * SUBPIXELS) & (each.n * channels >= loaded))
 
     def _fuses_pixels(self, each: Pass) -> bool:
         """Whether to fuse the passes of a float resize with large pixels and at most two taps."""
         channels = self.layout.channel.length
-        large = is_known(channels) and channels * itemsize(self.source) >= _LARGE_PIXEL
         floats = self.source == self.sums.weights and self.result in FLOATS
-        return large and floats and self._has_short_windows(each, (1, 2))
+        short = floats and self._has_short_windows(each, (1, 2))
+        return bool(short and channels * itemsize(self.source) >= _LARGE_PIXEL)
 
 
 def _columns(each: Pass) -> tuple[Size, Size]:

@@ -17,13 +17,14 @@ from topi_ref.sizes import Size, decided, is_known, maximum, minimum
 from topi_ref.spec import FLOATS, TWO_PASS
 
 from ..._tvm.expressions import itemsize
-from ...plan.plan import Plan
+from ...plan.plan import Pass, Plan
 from ...plan.program import Array, Call, Knobs, Program
 from .fixed import FixedSums
 from .horizontal import candidates_for, choose
 from .kernel_planner import KernelArrays, KernelPlanner, Stage
+from .means import halved, pooled
 from .sums import RealSums, Rounded16Sums, Sums
-from .two_pass import Fixed11Sums, Truncated11Sums
+from .two_pass import Fixed11Sums, HalvingSums, Truncated11Sums
 
 CPUS = os.cpu_count() or 1
 _BYTES_PER_TASK = 2**20
@@ -74,12 +75,29 @@ def default_tasks(plan: Plan, cpus: int = CPUS) -> Size:
     return maximum(minimum(moved // _BYTES_PER_TASK, cpus), 1)
 
 
+def _ordered(plan: Plan) -> list[Pass]:
+    """Returns `Plan.ordered`, or for a volume the order that moves less memory, if it is free.
+
+    Shrinking the depth first leaves a temporary of whole planes, which may be the larger one.
+    """
+    order = plan.ordered()
+    if len(order) != 3 or not (plan.order_is_free or plan.gathers) or order[0] != min(order):
+        return order
+    depth, height, width = sorted(order)
+    plane, small = height.n * width.n, height.count * width.count
+    read = minimum(height.n, height.width * height.count) * width.n
+    early = minimum(depth.n, depth.width * depth.count) * plane + depth.count * (plane + read)
+    late = depth.n * (read + 2 * small)
+    return [*order[1:], depth] if late < early else order
+
+
 def _stages(plan: Plan, sums: Sums, swapped: bool) -> list[Stage]:
     """Groups the passes into kernels, in the order in which they run.
 
     Two consecutive passes share a kernel if their axes are adjacent in memory.
     """
-    shape, order, stages = list(plan.shape), plan.ordered(), []
+    shape, order, stages = list(plan.shape), _ordered(plan), []
+    free = plan.order_is_free
     while order:
         # Of three passes, pair the two on the innermost axes.
         pair = sorted(order[:2])
@@ -87,13 +105,13 @@ def _stages(plan: Plan, sums: Sums, swapped: bool) -> list[Stage]:
         adjacent = pair[1:] and math.prod(shape[pair[0].axis + 1 : pair[1].axis]) == 1
         if adjacent and not outermost_first:
             horizontal_first = (order[0] is pair[1]) != swapped and bool(sums.weights)
-            stages.append(Stage(tuple(shape), pair[0], pair[1], horizontal_first))
+            stages.append(Stage(tuple(shape), pair[0], pair[1], horizontal_first, free))
         else:
             (each,) = pair = order[:1]
             rows, channels = math.prod(shape[: each.axis]), math.prod(shape[each.axis + 1 :])
             blends = choose(candidates_for(sums, each, channels, rows)).variant is None
             vertical, horizontal = (each, None) if blends else (None, each)
-            stages.append(Stage(tuple(shape), vertical, horizontal, False))
+            stages.append(Stage(tuple(shape), vertical, horizontal, False, free))
         for each in pair:
             shape[each.axis] = each.count
         order = order[len(pair) :]
@@ -106,6 +124,9 @@ def row_program(plan: Plan, isa: str, knobs: Knobs, tasks: Size, threaded: bool)
     ``plan`` must be one that `suits` accepts.
     """
     sums = _sums(isa, plan.dtype, "" if plan.gathers else plan.weights())
+    if halving := halved(plan):
+        plan, sums = halving, HalvingSums(isa, "uint16")
+    plan = pooled(plan)
     x, y = Array(plan.shape, plan.dtype), Array(plan.out_shape, plan.stored_dtype)
     stages = _stages(plan, sums, bool(knobs.get("swapped")))
     between = plan.dtype if plan.arithmetic != "real" else sums.work

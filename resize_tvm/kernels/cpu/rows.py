@@ -38,7 +38,9 @@ from .sums import Sums
 from .transposed import Transposed, TransposedCode
 from .vectors import Memory, Rows, VectorLoop, divide_up, next_power_of_two, size
 from .wide_transposed import WideCode
+from .windows import Dot, DotCode, Pixelwise, PixelwiseCode
 
+Horizontal = Permute | Transposed | Pixelwise | Dot | Blend
 HORIZONTAL_FIRST, VERTICAL_FIRST, FUSED = "horizontal first", "vertical first", "fused"
 MOST_ROWS = 16
 """The most rows in a group."""
@@ -58,7 +60,7 @@ class RowKernel(NamedTuple):
     source: str
     result: str
     vertical: Blend | None
-    horizontal: Permute | Transposed | Blend | None
+    horizontal: Horizontal | None
     order: str
     rows: int
     copy: VectorLoop | None
@@ -83,13 +85,15 @@ def _pitch(length: Expr, dtype: str, spare_lines: int = 0) -> Expr:
     return let((divide_up(length, per_line) + spare_lines | int64(1)) * per_line)
 
 
-def _horizontal_code(variant: Permute | Transposed | Blend, sums: Sums, padded: bool) -> Any:
-    if isinstance(variant, Permute):
-        return PermuteCode(variant, "horizontal", variant.arithmetic(sums), padded)
-    if isinstance(variant, Transposed):
-        code = WideCode if variant.wide else TransposedCode
-        return code(variant, "horizontal", variant.arithmetic(sums), padded)
-    return BlendCode(variant, "horizontal", sums)
+def _horizontal_code(variant: Horizontal, sums: Sums, padded: bool) -> Any:
+    if isinstance(variant, Blend):
+        return BlendCode(variant, "horizontal", sums)
+    if isinstance(variant, Pixelwise | Dot):
+        code: Any = DotCode if isinstance(variant, Dot) else PixelwiseCode
+        return code(variant, "horizontal", sums, padded)
+    code = PermuteCode if isinstance(variant, Permute) else TransposedCode
+    code = WideCode if isinstance(variant, Transposed) and variant.wide else code
+    return code(variant, "horizontal", variant.arithmetic(sums), padded)
 
 
 class _RowCode:

@@ -50,6 +50,7 @@ def permute_cost(sums: Sums, variant: Permute, steps: Size, used: Size) -> Size:
     """Estimates the cycles for 1,000 output elements. Returns 2^60 if the variant cannot run."""
     parts = variant.arithmetic(sums).parts
     step = 500 * parts if variant.quads else 200 + 500 * parts + 50 * variant.registers
+    step += 450 * (variant.registers > 1 and not sums.picker.one_step)
     chunk = max(1000 * variant.registers, variant.steps_per_load * step) + 250 * variant.looped
     cycles = ceil_div(steps, variant.steps_per_load) * chunk + 1000
     # Each variant costs a compile, so favour two of the looped ones unless another is clearly

@@ -186,13 +186,18 @@ class RealSums(Sums):
 
 
 @dataclass(frozen=True)
-class ByteSums(RealSums):
-    """float32 sums on rows of uint8, which converts only the bytes that the permute selects."""
+class NarrowSums(RealSums):
+    """float32 sums on rows of uint8 or uint16, which converts only what the permute selects."""
 
-    sample = "uint8"
+    source: str = "uint8"
+
+    @property
+    def sample(self) -> str:
+        return self.source
 
     def lane_index(self, sample: Expr, channels: Expr) -> list[Expr]:
-        return [sample, ZERO, ZERO, ZERO]
+        width = itemsize(self.source)
+        return [sample * width + k if k < width else ZERO for k in range(self.lane)]
 
     def select_samples(self, registers: Sequence[Expr], index: Expr, wanted: Expr) -> Expr:
         return cast(bits(self.ops.pick_or_zero(registers, index, wanted), "int32"), self.work)

@@ -60,6 +60,35 @@ class Exact11Sums(PairSums):
 
 
 @dataclass(frozen=True)
+class HalvingSums(Sums):
+    """Both passes of either arithmetic, for uint8, where every weight is 1/2.
+
+    The result is then (a + b + c + d + 2) >> 2. That needs no multiply, and fits 16-bit lanes.
+    """
+
+    sample = "uint8"
+    weights = "exact11"
+
+    def zeros(self, lanes: int, shift: Expr) -> list[Expr]:
+        return [splat(tirx.const(2, self.work), lanes)]
+
+    def lane_index(self, sample: Expr, channels: Expr) -> list[Expr]:
+        return [sample, ZERO]
+
+    def select_samples(self, registers: Sequence[Expr], index: Expr, wanted: Expr) -> Expr:
+        return bits(self.ops.pick_or_zero(registers, index, wanted), self.work)
+
+    def weighted(self, samples: Sequence[Expr], weights: Sequence[Expr]) -> Expr:
+        return samples[0] + samples[1]
+
+    def multiply_add(self, total: Expr, samples: Expr, weights: Expr) -> Expr:
+        return total + samples
+
+    def finish(self, sums: Sequence[Expr], shift: Expr) -> Expr:
+        return cast(sums[0] >> like(sums[0], 2), "uint8")
+
+
+@dataclass(frozen=True)
 class Fixed11Sums(Sums):
     """The vertical pass of "fixed11", in int32 lanes. ``source`` is the dtype of the data."""
 

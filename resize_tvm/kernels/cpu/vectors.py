@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 from tvm import tirx
 
 from ..._tvm.builder import Registers, Variable, current, let, loop
@@ -12,6 +13,7 @@ from ..._tvm.expressions import (
     Expr,
     bits,
     cast,
+    clamp,
     element,
     int64,
     itemsize,
@@ -21,6 +23,7 @@ from ..._tvm.expressions import (
     vector_of,
 )
 from ...compute.rounding import round_to
+from .isa import intrinsic
 
 
 def size(name: str) -> Expr:
@@ -107,6 +110,14 @@ def _span(offset: Expr, lanes: int) -> Expr:
     return tirx.Ramp(int64(offset), int64(1), lanes) if lanes > 1 else int64(offset)
 
 
+def _saturated(value: Expr, dtype: str) -> Expr:
+    """`round_to` for finite float32 and a 16-bit ``dtype``, in the form that a pack can clamp."""
+    limits, lanes = np.iinfo(dtype), lanes_of(value)
+    below = tirx.min(value, like(value, float(limits.max)))  # A huge float would turn negative.
+    whole = let(intrinsic("lrint", vector_of("int32", lanes), below))
+    return cast(clamp(whole, like(whole, int(limits.min)), like(whole, int(limits.max))), dtype)
+
+
 class Memory(NamedTuple):
     """A flat buffer of ``dtype``.
 
@@ -173,6 +184,8 @@ class Memory(NamedTuple):
         if self.dtype != "bfloat16":
             if element(value) == self.dtype:
                 return value
+            if finite and (element(value), self.dtype[-5:]) == ("float32", "int16"):
+                return _saturated(let(value), self.dtype)
             return round_to(let(value), self.dtype, interpolated=True, may_be_nan=not finite)
         value = let(cast(value, "float32"))
         word = bits(value, "uint32")

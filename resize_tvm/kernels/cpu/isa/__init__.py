@@ -59,13 +59,15 @@ class Picker(NamedTuple):
     ``unit`` bytes each.
 
     AVX2 cannot move bytes between the two halves of a register. Its byte permute therefore has a
-    ``unit`` of 16 and a ``rows_per_register`` of 2: each half works on a different row.
+    ``unit`` of 16 and a ``rows_per_register`` of 2: each half works on a different row. Nor can
+    it permute two sources at once, so it has ``one_step`` false: it permutes each and selects.
     """
 
     unit: int
     granule: int
     registers: int
     rows_per_register: int = 1
+    one_step: bool = True
 
     @property
     def index_dtype(self) -> str:

@@ -26,7 +26,7 @@ VECTOR = 32
 
 def picker(itemsize: int) -> Picker:
     return (
-        Picker(VECTOR, 4, registers=2)
+        Picker(VECTOR, 4, registers=2, one_step=False)
         if itemsize >= 4
         else Picker(16, 1, registers=1, rows_per_register=2)
     )
