@@ -13,12 +13,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from . import topi
     from .backends.scheduling import schedule
+    from .frontends.fx_importer import from_fx
     from .frontends.interpolate import interpolate
     from .frontends.onnx_importer import from_onnx
     from .frontends.optimize import OptimizeResize
     from .frontends.resize import resize
     from .frontends.tflite_importer import from_tflite
-    from .frontends.torch_importer import from_exported_program, from_fx
+    from .frontends.torch_importer import from_exported_program
     from .preprocess import Preprocess
     from .runtime.kernel import build
     from .tools.checking.findings import check
@@ -46,7 +47,7 @@ _HOMES = {
     "build": "runtime.kernel",
     "check": "tools.checking.findings",
     "from_exported_program": "frontends.torch_importer",
-    "from_fx": "frontends.torch_importer",
+    "from_fx": "frontends.fx_importer",
     "from_onnx": "frontends.onnx_importer",
     "from_tflite": "frontends.tflite_importer",
     "interpolate": "frontends.interpolate",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tvm import relax, tirx
 from tvm.ir import is_prim_var
 
@@ -26,3 +28,18 @@ def compared(wanted: Expr, actual: Expr) -> Expr:
     """
     bare = is_prim_var(wanted) and not wanted.same_as(actual)
     return tirx.Max(wanted, wanted) if bare else wanted
+
+
+def uncompared(length: Expr) -> Expr:
+    """Undoes `compared`."""
+    return length.a if isinstance(length, tirx.Max) and length.a.same_as(length.b) else length
+
+
+def opaque_shape(lengths: Sequence[Expr]) -> Expr:
+    """Returns the shape ``lengths`` in a form whose entries TVM's passes cannot see.
+
+    CanonicalizeBindings would put the entries back in place of the variables that are bound to
+    them, and VMShapeLower fails on a match_cast of a plain shape.
+    """
+    kind = relax.ShapeType(ndim=len(lengths))
+    return relax.call_pure_packed("vm.builtin.copy", relax.ShapeExpr(lengths), ty_args=kind)

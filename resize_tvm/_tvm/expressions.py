@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import tvm
+import tvm_ffi
 from tvm import tirx
 
 from .dtypes import itemsize as itemsize
@@ -76,3 +77,20 @@ def plain(value: Any) -> Any:
 def is_symbolic(value: Any) -> bool:
     """Whether ``value`` is a number that is known only when the kernel runs."""
     return bool(tvm.ir.is_prim_expr(plain(value)))
+
+
+def substituted(value: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
+    """Returns ``value`` with the ``replacements`` in place of their variables."""
+    return tvm_ffi.structural_map(value, (tvm.ir.Var, lambda var: replacements.get(var, var)))
+
+
+def term_count(value: Expr) -> int:
+    """Returns the number of operators and operands in an arithmetic expression, written out."""
+    fields = ("a", "b", "value", "condition", "true_value", "false_value")
+    parts = (getattr(value, name, None) for name in fields)
+    return 1 + sum(term_count(part) for part in parts if tvm.ir.is_prim_expr(part))
+
+
+def simplified(value: Expr) -> Expr:
+    """Returns an integer in its simplest form, as a Python number if it is constant."""
+    return plain(tvm.sym.Analyzer().simplify(int64(value)))

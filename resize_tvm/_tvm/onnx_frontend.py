@@ -9,7 +9,7 @@ from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
-from tvm import relax
+from tvm import relax, tirx
 from tvm.relax.frontend.onnx.onnx_frontend import ONNXGraphImporter, _get_convert_map
 
 from .expressions import Expr
@@ -22,6 +22,11 @@ class GraphImporter(ONNXGraphImporter):
     opset: int
     own_operators: frozenset[str] = frozenset()
     """The ONNX operators that the subclass converts, whether or not TVM knows them."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.declared: dict[Expr, Expr] = {}
+        """For each dynamic length of an input, the first one that the file gives the same name."""
 
     def convert_nodes(self, graph: Any) -> None:
         """Converts the nodes of ``graph``, so that each of its outputs has an entry in `values`."""
@@ -82,7 +87,27 @@ class GraphImporter(ONNXGraphImporter):
         return self.convert_branch(graph)
 
     def _parse_graph_input(self, graph: Any) -> None:
-        super()._parse_graph_input(SimpleNamespace(input=[*map(_with_named_lengths, graph.input)]))
+        """Gives each dynamic length its own variable, as onnxruntime takes no two to be equal.
+
+        TVM would share one among unnamed lengths, and read the name "batch-size" as a difference.
+        """
+        first: dict[str, Expr] = {}
+        for value in graph.input:
+            if value.name in self._shape or not value.type.tensor_type.HasField("shape"):
+                continue
+            self._shape[value.name] = shape = []
+            for axis, dim in enumerate(value.type.tensor_type.shape.dim):
+                if dim.HasField("dim_value") and dim.dim_value >= 0:
+                    shape.append(dim.dim_value)
+                    continue
+                if dim.dim_param.isdigit():  # torch writes a length that it has frozen like this.
+                    shape.append(int(dim.dim_param))
+                    continue
+                own = f"length{axis}_of_{value.name}"
+                name = own if dim.dim_param in ("", "?") else dim.dim_param
+                shape.append(tirx.Var(re.sub(r"\W", "_", own if name in first else name), "int64"))
+                self.declared[shape[-1]] = first.setdefault(name, shape[-1])
+        super()._parse_graph_input(SimpleNamespace(input=[*map(_with_plain_names, graph.input)]))
 
 
 @cache
@@ -90,12 +115,9 @@ def _stock_operators() -> frozenset[str]:
     return frozenset({*_get_convert_map(), "If", "Constant"})
 
 
-def _with_named_lengths(value: Any) -> Any:
-    """Returns a graph input with every length named. TVM takes unnamed lengths to be equal."""
-    named = deepcopy(value)
-    for axis, length in enumerate(named.type.tensor_type.shape.dim):
-        if length.HasField("dim_value") and length.dim_value >= 0:
-            length.dim_param = str(length.dim_value)
-        elif not length.dim_param:
-            length.dim_param = re.sub(r"\W", "_", f"length{axis}_of_{value.name}")
-    return named
+def _with_plain_names(value: Any) -> Any:
+    """Returns a graph input without the names of its lengths, which TVM may fail to parse."""
+    plain = deepcopy(value)
+    for dim in plain.type.tensor_type.shape.dim:
+        dim.dim_value = 1
+    return plain

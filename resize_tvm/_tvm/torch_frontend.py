@@ -1,14 +1,14 @@
-"""TVM's two torch importers, whose classes are not among its public names."""
+"""TVM's importer for torch, whose class is not among its public names."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from tvm import relax, tirx
 from tvm.ir import is_prim_var
 from tvm.relax.frontend.torch.exported_program_translator import ExportedProgramImporter
-from tvm.relax.frontend.torch.fx_translator import TorchFXImporter
 
 from .expressions import Expr
 
@@ -16,8 +16,15 @@ from .expressions import Expr
 class ProgramImporter(ExportedProgramImporter):
     """The importer behind ``from_exported_program``."""
 
+    input_shapes: Sequence[Sequence[Expr]] = ()
+    """The shapes to give the function's inputs, in place of those that torch has recorded."""
+
     def begin(self, inputs: Mapping[str, Expr]) -> None:
         """A hook for code before the first node. ``inputs`` are the parameters, by name."""
+
+    def branch(self) -> AbstractContextManager[Any]:
+        """A hook around a branch of a ``torch.cond``, which becomes a function of its own."""
+        return nullcontext()
 
     def create_input_vars(self, exported_program: Any) -> Any:
         """Returns TVM's input variables, with a new variable for each length that TVM cannot bind.
@@ -26,6 +33,8 @@ class ProgramImporter(ExportedProgramImporter):
         ``k``, so the module would not compile.
         """
         weights, inputs, ranges = super().create_input_vars(exported_program)
+        for (name, x), shape in zip(inputs.items(), self.input_shapes, strict=False):
+            inputs[name], ranges = relax.Var(name, relax.TensorType(shape, x.ty.dtype)), {}
         bound = {n for x in inputs.values() for n in x.ty.shape.values if is_prim_var(n)}
         fresh: dict[str, Expr] = {}
 
@@ -40,10 +49,8 @@ class ProgramImporter(ExportedProgramImporter):
         return weights, inputs, ranges
 
     def _translate_fx_graph(self, module: Any, nodes: Any, inputs: Any, *custom: Any) -> Any:
-        if inputs:  # TVM passes no inputs for the branches of a torch.cond.
-            self.begin(inputs)
+        if not inputs:  # TVM passes no inputs for the branches of a torch.cond.
+            with self.branch():
+                return super()._translate_fx_graph(module, nodes, inputs, *custom)
+        self.begin(inputs)
         return super()._translate_fx_graph(module, nodes, inputs, *custom)
-
-
-class TraceImporter(TorchFXImporter):
-    """The importer behind ``from_fx``."""

@@ -117,19 +117,17 @@ class Emitter:
         self.values[made := variable(f"value {len(self.values)}")] = value
         return made
 
-    def emit(
-        self, outline: Outline, order: Sequence[int] | None = None, checks: Sequence[Expr] = ()
-    ) -> Expr:
-        """Emits ``outline``, whose axes ``data`` holds in ``order``, and returns the result.
+    def emit(self, outline: Outline, checks: Sequence[Expr] = ()) -> Expr:
+        """Emits ``outline``, and returns the result.
 
         ``checks``, and a check of the size limits, run before the output is allocated.
         """
-        plan = Plan.of(outline, order)
+        plan = Plan.of(outline)
         if all(each.is_fixed for each in plan.passes):
             spec = outline._replace(
                 shape=tuple(n if is_known(n) else 1 for n in outline.shape)
             ).spec()
-            return emit_spec(self.builder, self.data, spec.transposed(order) if order else spec)
+            return emit_spec(self.builder, self.data, spec)
         lengths = {each.axis: self._value(each.m) for each in plan.passes}
         limits = host_calls.check_limits(self.builder, self.label, self.given_shape, lengths)
         for check in (*checks, limits):

@@ -3,7 +3,7 @@
 Each node goes to the first of these that can take it:
 
 1. `onnx_shapes`, which evaluates arithmetic on sizes at import time.
-2. `onnx_resize` or `onnx_operators`, our converters.
+2. `onnx_resize`, `onnx_operators` or `onnx_indexing`, our converters.
 3. TVM's converter.
 """
 
@@ -19,9 +19,14 @@ import tvm
 from tvm import IRModule, relax
 
 from .._tvm.expressions import Expr, is_symbolic, plain
-from .emit import naming
+from .broadcasting import agreeing
+from .copies import with_compilable_copies
 from .extras import require
+from .indexing import all_of
+from .lengths import Context, blaming
 from .onnx_functions import inlined, node_opset
+from .onnx_indexing import INDEXED, in_bounds
+from .onnx_inputs import Node
 from .onnx_nodes import (
     RESIZES,
     is_resize,
@@ -31,20 +36,23 @@ from .onnx_nodes import (
     node_attributes,
     node_label,
 )
-from .onnx_operators import CONVERTERS, Node
+from .onnx_operators import CONVERTERS
 from .onnx_resize import emit_resize
-from .onnx_shapes import MOST_ENTRIES, ShapeTensor, evaluate, shape_of
-from .scalars import typed
-from .tensors import agreeing, as_tensor, entries, is_tensor, known_shape, shaped
+from .onnx_shapes import MOST_ENTRIES, ShapeTensor, evaluate, measured
+from .tensors import as_tensor, entries, is_tensor, known_shape, shaped
 
 onnx = require("onnx", "onnx")
 
 from .._tvm.onnx_frontend import GraphImporter  # noqa: E402
 
-_TAKE_SHAPES = {"Reshape": 1, "Expand": 1, "Slice": 1, "ConstantOfShape": 0}
-"""For these operators, the index of the first input that TVM wants as a Relax shape."""
-_JOINS = ("Add", "Sub", "Mul", "Div", "Sum", "Mean", "Min", "Max", "Concat")
-"""Operators whose operands must agree in shape: see `agreeing`."""
+_FOLDED = ("Gather", "Reshape", "Slice", "Split", "Squeeze")
+"""TVM evaluates these on constants, with NumPy, and its other converters may need the constant."""
+_POOLS = ("MaxPool", "AveragePool", "LpPool")
+_BROADCASTING = {
+    *("Add", "Sub", "Mul", "Div", "Mod", "Pow", "Sum", "Mean", "Min", "Max", "PRelu", "Where"),
+    *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "And", "Or", "Xor"),
+    *("BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitShift"),
+}
 
 
 class Importer(GraphImporter):
@@ -58,6 +66,7 @@ class Importer(GraphImporter):
         self.from_parameters: set[str] = set()
         """Values that depend on a parameter which the caller may replace."""
         self.concatenations: dict[str, list[str]] = {}
+        self.names: dict[Any, Expr] = {}
 
     def remember_parameters(self, graph: Any) -> None:
         """Records the values of small initializers, before TVM turns them into inputs."""
@@ -79,23 +88,45 @@ class Importer(GraphImporter):
     def convert_node(self, node: Any) -> None:
         if node.op_type in RESIZES and not is_standard(node):  # TVM ignores the domain.
             raise ValueError(f"{node_label(node)}: unknown domain {node.domain!r}")
-        if self._evaluate(node):
-            return
-        with naming(label := node_label(node)):
-            result = self._convert(node, label)
-        if result is None:
-            self._hand_over(node)
-        else:
-            self.values[node.output[0]] = result
+        context = Context(self.bb, node_label(node), self.names, self.declared)
+        if node.op_type == "If":
+            return self._choose(node)
+        with blaming(context.label):
+            if self._evaluate(node, context):
+                return
+            result = self._convert(node, context)
+            if result is None:
+                self._hand_over(node, context)
+            else:
+                results = result if isinstance(result, list) else [result]
+                self.values.update(zip(node.output, results, strict=True))
+            for name in filter(None, node.output):
+                self.values[name] = context.tidied(self.values[name])
 
-    def _convert(self, node: Any, label: str) -> Expr | None:
+    def _convert(self, node: Any, context: Context) -> Any:
         """Converts ``node`` with one of our converters, or returns None to leave it to TVM."""
         if is_resize(node):
             arguments = node_arguments(node, self.opset, self._numbers)
-            return emit_resize(self.bb, label, self._tensor(node.input[0]), arguments)
-        if convert := CONVERTERS.get(node.op_type):
-            return convert(Node(node, label, self.opset, self.bb, self._tensor, self._numbers))
-        return None
+            return emit_resize(self.bb, context.label, self._tensor(node.input[0]), arguments)
+        constant = all(isinstance(self.values.get(n), tvm.ir.GenericConst) for n in node.input if n)
+        if node.op_type not in CONVERTERS or (constant and node.op_type in _FOLDED):
+            return None
+        return CONVERTERS[node.op_type](
+            Node(node, context, self.opset, self._tensor, self._numbers)
+        )
+
+    def _choose(self, node: Any) -> None:
+        """Converts an If. Where the shapes decide it, the other branch may not even be valid."""
+        condition = self._shape_tensor(node.input[0])
+        if condition is None or condition.symbolic or node.input[0] in self.from_parameters:
+            return self._hand_over(node, Context(self.bb))
+        graph = node_attributes(node)["then_branch" if condition.items[0] else "else_branch"]
+        self.values |= {tensor.name: self.constant(tensor) for tensor in graph.initializer}
+        self.convert_nodes(graph)
+        for name, result in zip(node.output, graph.output, strict=True):
+            self.values[name] = self.values[result.name]
+            if result.name in self.shape_tensors.keys() - self.from_parameters:
+                self.shape_tensors[name] = self.shape_tensors[result.name]
 
     def convert_branch(self, graph: Any) -> Expr:
         def emit() -> list[Expr]:
@@ -103,12 +134,13 @@ class Importer(GraphImporter):
             self.convert_nodes(graph)
             return [self.values[output.name] for output in graph.output]
 
-        outer: Any = self.values, self.shape_tensors, self.from_parameters, self.concatenations
-        self.values, self.shape_tensors, self.from_parameters, self.concatenations = map(
-            copy, outer
-        )
+        scoped = ("values", "shape_tensors", "from_parameters", "concatenations", "names")
+        outer = {name: getattr(self, name) for name in scoped}
+        for name, known in outer.items():
+            setattr(self, name, copy(known))
         body = self.in_own_scope(emit)
-        self.values, self.shape_tensors, self.from_parameters, self.concatenations = outer
+        for name, known in outer.items():
+            setattr(self, name, known)
         return body
 
     def _shape_tensor(self, name: str) -> ShapeTensor | None:
@@ -121,10 +153,13 @@ class Importer(GraphImporter):
             return ShapeTensor.of(value.value.numpy())
         return None
 
-    def _evaluate(self, node: Any) -> bool:
+    def _evaluate(self, node: Any, context: Context) -> bool:
         """Tries to evaluate ``node`` at import time. Returns True if it needs no conversion."""
-        if node.op_type == "Shape" and (lengths := self._lengths(node.input[0])) is not None:
-            self.shape_tensors[node.output[0]] = shape_of(node_attributes(node), lengths)
+        measures = node.op_type in ("Shape", "Size")
+        if measures and (lengths := self._lengths(node.input[0])) is not None:
+            self.shape_tensors[node.output[0]] = measured(
+                node.op_type, node_attributes(node), lengths
+            )
             return True
         inputs = {name: self._shape_tensor(name) for name in node.input if name}
         if any(small is None for small in inputs.values()):
@@ -135,7 +170,8 @@ class Importer(GraphImporter):
         if node.op_type == "ConstantOfShape" and "value" in attributes:
             attributes["value"] = onnx.numpy_helper.to_array(attributes["value"])
         outputs = evaluate(node.op_type, attributes, [*map(inputs.get, node.input)])
-        self.shape_tensors.update(zip(node.output, outputs, strict=False))
+        for name, small in zip(node.output, outputs, strict=False):
+            self.shape_tensors[name] = small._replace(items=tuple(map(context.short, small.items)))
         if self.from_parameters.intersection(inputs):
             self.from_parameters.update(node.output)
         return bool(outputs) and node.output[0] not in self.from_parameters
@@ -150,40 +186,42 @@ class Importer(GraphImporter):
         return lengths
 
     def _tensor(self, name: str) -> Expr:
-        return self._relax(name, as_shape=False, as_scalar=False)
-
-    def _relax(self, name: str, as_shape: bool, as_scalar: bool) -> Expr:
-        """Returns the value ``name`` in Relax: a tensor, or a shape or scalar if so asked."""
+        """Returns the value ``name`` as a Relax tensor."""
         if name in self.from_parameters or name not in self.shape_tensors:
             value = self.values[name]
-            if as_shape or not isinstance(value, relax.ShapeExpr):
+            if not isinstance(value, relax.ShapeExpr):
                 return value
         small = self._shape_tensor(name)
         assert small is not None
         if not small.symbolic:
             return relax.const(np.array(small.items, small.dtype).reshape(small.shape), small.dtype)
-        if not small.shape and as_scalar:
-            return small.items[0]
-        if as_shape and small.dtype == "int64" and len(small.shape) == 1:
-            return relax.ShapeExpr([typed(n, "int64") for n in small.items])
         tensor = as_tensor(self.bb, small.items, small.dtype)
         return (
             tensor if len(small.shape) == 1 else self.bb.emit(relax.op.reshape(tensor, small.shape))
         )
 
-    def _hand_over(self, node: Any) -> None:
+    def _hand_over(self, node: Any, context: Context) -> None:
         """Passes ``node`` to TVM's converter, with its inputs in the forms that TVM expects."""
         names, op = [name for name in node.input if name], node.op_type
-        first = _TAKE_SHAPES.get(op, len(names))
-        values = [self._relax(name, k >= first, op == "Range") for k, name in enumerate(names)]
-        if op in _JOINS:
-            values = agreeing(self.bb, values, node_attributes(node).get("axis"))
-        if op == "Concat":
+        values = [*map(self._tensor, names)]
+        if op in _BROADCASTING:
+            values = agreeing(context, values)
+        elif op == "MatMul":
+            values = agreeing(context, values, skipped=(-1, -2))
+        elif op == "Concat":
+            values = agreeing(context, values, [node_attributes(node)["axis"]], broadcasts=False)
             self.concatenations[node.output[0]] = names
+        elif op in INDEXED:
+            values[1] = in_bounds(context, node, *values[:2])
+        elif sum(any(map(is_symbolic, known_shape(value) or ())) for value in values) > 1:
+            values = [_as_declared(context, value) for value in values]
         before = {name: self.values[name] for name in names if name in self.values}
         self.values.update(zip(names, values, strict=True))
         super().convert_node(node)
         self.values.update(before)
+        if op in _POOLS:  # onnxruntime would make up an output.
+            lengths = (known_shape(self.values[node.output[0]]) or [])[2:]
+            context.demand(all_of([n >= 1 for n in lengths]), "the input is smaller than a window")
 
     def _numbers(self, name: str) -> Any:
         """Returns a short 1-D value, such as sizes, as a list; or as a tensor if none is known."""
@@ -196,6 +234,14 @@ class Importer(GraphImporter):
         # Read a Concat part by part, to keep constant entries for the batch and channels constant.
         lists = (p if isinstance(p, list) else entries(self.bb, p, MOST_ENTRIES) for p in parts)
         return [number for numbers in lists for number in numbers]
+
+
+def _as_declared(context: Context, value: Any) -> Any:
+    """Returns ``value`` with one variable for lengths of inputs that the file names alike."""
+    if not (shape := known_shape(value)):
+        return value
+    message = "the model's inputs differ in a length for which its file has one name"
+    return context.with_lengths(value, [*map(context.as_declared, shape)], message)
 
 
 def from_onnx(
@@ -222,4 +268,5 @@ def from_onnx(
     importer = Importer(shape_dict, dtype_dict, keep_params_in_input, sanitize_input_names)
     if keep_params_in_input:
         importer.remember_parameters(graph)
-    return importer.from_onnx(graph, model_opset(model) if opset is None else opset)
+    mod = importer.from_onnx(graph, model_opset(model) if opset is None else opset)
+    return with_compilable_copies(mod)

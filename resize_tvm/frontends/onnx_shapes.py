@@ -238,8 +238,10 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
 }
 
 
-def shape_of(attributes: Attributes, lengths: Sequence[Expr]) -> ShapeTensor:
-    """Returns the output of a Shape node."""
+def measured(op: str, attributes: Attributes, lengths: Sequence[Expr]) -> ShapeTensor:
+    """Returns the output of a Shape or a Size node."""
+    if op == "Size":
+        return ShapeTensor((math.prod(lengths),), "int64", ())
     return ShapeTensor.listing(lengths[attributes.get("start") : attributes.get("end")])
 
 

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
-import tvm
 from tvm import relax, te, tirx
 
-from .._tvm.expressions import Expr, clamp, int64, is_symbolic, plain
-from .._tvm.precision import keeping_dtype
-from .host_calls import insist
-from .scalars import calculate, compare, typed
-from .tensors import dtype_of, shaped
+from .._tvm.expressions import Expr, clamp, int64, is_symbolic, plain, simplified
+from .indexing import rearranged
+from .lengths import Context
+from .scalars import calculate, compare
+from .tensors import dtype_of, is_tensor, shaped
 
 MODES = ("constant", "edge", "reflect", "wrap")
 """The padding modes, by ONNX's names."""
@@ -23,16 +23,12 @@ Amounts = Mapping[int, tuple[Expr, Expr]]
 
 
 def emit_pad(
-    builder: relax.BlockBuilder,
-    label: str,
-    data: Expr,
-    amounts: Amounts,
-    mode: str = "constant",
-    fill: Any = 0,
+    context: Context, data: Expr, amounts: Amounts, mode: str = "constant", fill: Any = 0
 ) -> Expr:
     """Emits ``data`` padded by ``amounts``. ``fill`` is a number, or a tensor of one element."""
     if mode not in MODES:
         raise ValueError(f"unknown mode {mode!r}")
+    builder = context.builder
     data, shape = shaped(builder, data)
     amounts = {axis: (plain(a), plain(b)) for axis, (a, b) in amounts.items()}
     amounts = {axis: pair for axis, pair in amounts.items() if not all(map(_is_zero, pair))}
@@ -42,35 +38,21 @@ def emit_pad(
     usual = not any(is_symbolic(n) or n < 0 for n in flat) and "float" in dtype_of(data)
     if mode == "constant" and usual and isinstance(fill, int | float):
         return builder.emit(relax.op.nn.pad(data, flat, "constant", float(fill)))
-    _check(builder, label, shape, amounts, mode)
-    data, fill = keeping_dtype(builder, data), keeping_dtype(builder, fill)
-    return builder.emit_te(_padded, data, flat, mode, fill, primfunc_name_hint="pad")
+    for axis, (before, after) in amounts.items():
+        n, start = shape[axis], f"the padding of axis {axis}"
+        context.demand(compare(operator.ge, n + before + after, 0), f"{start} crops too much")
+        if mode != "constant":
+            left = compare(operator.ge, _kept(n, before, after), 1)
+            context.demand(left, f"{start} leaves no sample for mode {mode!r}")
+    # Simplify n + (size - n) to size, so that a letterbox gets a static shape.
+    lengths = zip(shape, flat[::2], flat[1::2], strict=True)
+    padded = [context.short(simplified(n + before + after), True) for n, before, after in lengths]
+    fill = fill if is_tensor(fill) else builder.emit(relax.const(fill, dtype_of(data)))
+    return rearranged(context, "pad", padded, partial(_element, mode), data, fill, *flat)
 
 
 def _is_zero(amount: Expr) -> bool:
-    return not is_symbolic(amount) and amount == 0
-
-
-def _check(
-    builder: relax.BlockBuilder, label: str, shape: list[Expr], amounts: Amounts, mode: str
-) -> None:
-    """Refuses to crop more than an axis has, or all of it in a mode that repeats samples."""
-
-    def demands(*numbers: Expr) -> list[tuple[Expr, str]]:
-        found = []
-        for k, axis in enumerate(amounts):
-            n, before, after = numbers[3 * k : 3 * k + 3]
-            start = f"{label}: " * at_run_time + f"the padding of axis {axis}"
-            found.append((compare(operator.ge, n + before + after, 0), f"{start} crops too much"))
-            if mode != "constant":
-                left = compare(operator.ge, _kept(n, before, after), 1)
-                found.append((left, f"{start} leaves no sample for mode {mode!r}"))
-        return found
-
-    numbers = [n for axis, pair in amounts.items() for n in (shape[axis], *pair)]
-    # The importer adds the node's label to an error at import time, but not at run time.
-    at_run_time = any(map(is_symbolic, numbers))
-    insist(builder, "check_pad", demands, *numbers)
+    return not is_symbolic(amount) and plain(amount) == 0
 
 
 def _kept(n: Expr, before: Expr, after: Expr) -> Expr:
@@ -78,7 +60,9 @@ def _kept(n: Expr, before: Expr, after: Expr) -> Expr:
     return n + calculate("min", before, 0, "int64") + calculate("min", after, 0, "int64")
 
 
-def _padded(x: te.Tensor, flat: list[Expr], mode: str, fill: Any) -> te.Tensor:
+def _element(
+    mode: str, indices: Sequence[Expr], x: te.Tensor, fill: te.Tensor, *flat: Expr
+) -> Expr:
     pairs = list(zip(flat[::2], flat[1::2], strict=True))
 
     def source(i: Expr, n: Expr, before: Expr, after: Expr) -> Expr:
@@ -94,19 +78,12 @@ def _padded(x: te.Tensor, flat: list[Expr], mode: str, fill: Any) -> te.Tensor:
         period = tirx.max(2 * (n - 1), 1)
         return tirx.min(j % period, period - j % period)
 
-    def element(*indices: Expr) -> Expr:
-        at = [source(i, n, *pair) for i, n, pair in zip(indices, x.shape, pairs, strict=True)]
-        if mode != "constant":
-            return x(*at)
-        inside = [
-            tirx.all(j >= 0, j < n)
-            for j, n, pair in zip(at, x.shape, pairs, strict=True)
-            if not all(map(_is_zero, pair))
-        ]
-        value = fill(*[0] * fill.ndim) if isinstance(fill, te.Tensor) else typed(fill, str(x.dtype))
-        return tirx.if_then_else(tirx.all(*inside), x(*at), value)
-
-    # Simplify n + (size - n) to size, so that a letterbox gets a static shape.
-    simplify = tvm.sym.Analyzer().simplify
-    shape = [simplify(n + a + b) for n, (a, b) in zip(x.shape, pairs, strict=True)]
-    return te.compute(shape, element, "padded")
+    at = [source(i, n, *pair) for i, n, pair in zip(indices, x.shape, pairs, strict=True)]
+    if mode != "constant":
+        return x(*at)
+    inside = [
+        tirx.all(j >= 0, j < n)
+        for j, n, pair in zip(at, x.shape, pairs, strict=True)
+        if not all(map(_is_zero, pair))
+    ]
+    return tirx.if_then_else(tirx.all(*inside), x(*at), fill(*[0] * fill.ndim))

@@ -26,18 +26,15 @@ _GRID: Defaults = {
 _AFFINE: Defaults = {"theta": None, "size": None, "align_corners": False}
 _BOXES = {"input": None, "boxes": None}
 _BINS = {"sampling_ratio": -1, "aligned": False}
-_ROI: Defaults = {**_BOXES, "output_size": None, "spatial_scale": 1.0, **_BINS}
-_ROI_OPERATOR = {**_BOXES, "spatial_scale": 1.0, "pooled_height": 1, "pooled_width": 1, **_BINS}
+_ROI: Defaults = {**_BOXES, "spatial_scale": 1.0, "pooled_height": 1, "pooled_width": 1, **_BINS}
 _RENAMED = {"interpolation_mode": "mode", "rois": "boxes"}
 _GRID_NAMES = ("grid_sampler", "grid_sampler_2d", "grid_sampler_3d")
 TORCH_SAMPLERS = {
-    "grid_sample": "grid_sample",
-    "affine_grid": "affine_grid",
-    **{name + end: "grid_sample" for name in _GRID_NAMES for end in ("", ".default")},
-    **{"affine_grid_generator" + end: "affine_grid" for end in ("", ".default")},
-    **{"roi_align" + end: "roi_align" for end in ("", ".default")},
+    **{f"{name}.default": "grid_sample" for name in _GRID_NAMES},
+    **dict.fromkeys(("affine_grid_generator.default", "affine_grid.default"), "affine_grid"),
+    "roi_align.default": "roi_align",
 }
-"""Maps the ``__name__`` of each torch, ATen or torchvision function to its operator."""
+"""Maps the ``__name__`` of each operator of ATen, torchvision or ours to what it computes."""
 
 
 class Sampling(NamedTuple):
@@ -71,21 +68,16 @@ def _checked(operator: str, tensors: Sequence[Any], keywords: dict[str, Any]) ->
     return Sampling(operator, tensors, keywords)
 
 
-def torch_sampling(target: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sampling:
+def torch_sampling(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sampling:
     """Reads a call of one of `TORCH_SAMPLERS`."""
-    operator = TORCH_SAMPLERS[target.__name__]
+    operator = TORCH_SAMPLERS[name]
     defaults = {"grid_sample": _GRID, "affine_grid": _AFFINE}.get(operator, _ROI)
-    if operator == "roi_align" and (
-        hasattr(target, "overloads") or hasattr(target, "overloadpacket")
-    ):
-        defaults = _ROI_OPERATOR  # torchvision's operator, and not its Python function.
     keywords = {**defaults, **dict(zip(defaults, args, strict=False))}
-    keywords |= {_RENAMED.get(name, name): value for name, value in kwargs.items()}
+    keywords |= {_RENAMED.get(key, key): value for key, value in kwargs.items()}
     tensors = [keywords.pop(key) for key in ("input", "grid", "theta", "boxes") if key in keywords]
     if operator == "roi_align":
         keywords["mode"] = "avg"
-        if "pooled_height" in keywords:
-            keywords["output_size"] = keywords.pop("pooled_height"), keywords.pop("pooled_width")
+        keywords["output_size"] = keywords.pop("pooled_height"), keywords.pop("pooled_width")
     return _checked(operator, tensors, keywords)
 
 

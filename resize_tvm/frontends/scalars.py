@@ -75,7 +75,14 @@ def calculate(name: str, a: Expr, b: Expr, dtype: str) -> Expr:
     if name == "truncdiv" and all(settled(compare(operator.ge, x, 0)) is True for x in (a, b)):
         # Floor division is the same for non-negative operands, and TVM's own shapes use it.
         symbolic = operator.floordiv
+    if name == "truediv" and is_symbolic(a):
+        a = _unbounded(typed(a, dtype))
     return plain(symbolic(typed(a, dtype), typed(b, dtype)))
+
+
+def _unbounded(real: Expr) -> Expr:
+    """Hides the range of a dividend. TVM takes a bounded one over any float constant to be 0."""
+    return tirx.Max(real, tirx.const(-(2.0**127), element(real)))
 
 
 def compare(relation: Callable[[Expr, Expr], Expr], a: Expr, b: Expr) -> Expr:
@@ -86,16 +93,13 @@ def compare(relation: Callable[[Expr, Expr], Expr], a: Expr, b: Expr) -> Expr:
     return _RELATIONS[relation](typed(a, dtype), typed(b, dtype))
 
 
-def settled(condition: Expr, least: int = 0) -> Expr:
-    """Returns ``condition`` as a bool if that can be proved, or else unchanged.
-
-    The proof assumes that every variable is at least ``least``.
-    """
+def settled(condition: Expr) -> Expr:
+    """Returns ``condition`` as a bool if that can be proved for all lengths, or else unchanged."""
     if not is_symbolic(condition):
         return condition
     analyzer = tvm.sym.Analyzer()
     for length in tirx.analysis.undefined_vars(condition):
-        analyzer.update(length, tvm.sym.ConstIntBound(least, 2**48))
+        analyzer.update(length, tvm.sym.ConstIntBound(0, 2**48))
     return condition if is_symbolic(known := analyzer.simplify(condition)) else bool(plain(known))
 
 
@@ -181,6 +185,8 @@ def _exact(value: Expr) -> tuple[Expr, Fraction] | None:
     if not isinstance(value, tirx.Mul | tirx.Div):
         return None
     divides, a, b = isinstance(value, tirx.Div), value.a, value.b
+    if divides and isinstance(a, tirx.Max):  # See `_unbounded`.
+        a = a.a
     if not divides and is_symbolic(b):
         a, b = b, a
     if is_symbolic(b) or not 2**-27 <= plain(b) <= 2**27 or (found := _exact(a)) is None:

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
 import tvm
 from tvm import relax, te, tirx
 
-from .._tvm.bindings import compared
+from .._tvm.bindings import compared, uncompared
 from .._tvm.expressions import Expr, chosen, clamp, is_symbolic, plain
-from .scalars import compare, same, settled, typed
+from .scalars import typed
 
 _RANGE = 2**28
 """Run-time floats are clamped to +-this, which is past every limit. NaN becomes -_RANGE."""
@@ -41,7 +40,7 @@ def known_shape(value: Any) -> list[Expr] | None:
     """Returns the lengths in a tensor's type, or None if it has none."""
     kind = getattr(value, "ty", None)
     if isinstance(kind, relax.TensorType) and isinstance(kind.shape, relax.ShapeExpr):
-        return [plain(n) for n in kind.shape.values]
+        return [plain(uncompared(n)) for n in kind.shape.values]
     return None
 
 
@@ -123,53 +122,3 @@ def as_tensor(builder: relax.BlockBuilder, values: Sequence[Expr], dtype: str) -
 
     passed = dtype if "float" in dtype else "int64"  # Relax computes every integer in int64.
     return builder.emit_te(listed, *(typed(value, passed) for value in values))
-
-
-def _with_ones(builder: relax.BlockBuilder, value: Any) -> Any:
-    """Returns ``value`` with a static 1 for each length that is 1 for any non-empty input.
-
-    The slice ``x[:, -1:]`` has such a length. It must broadcast, which only a static 1 does.
-    """
-    shape = known_shape(value) or []
-    ones = [is_symbolic(n) and settled(compare(operator.eq, n, 1), least=1) is True for n in shape]
-    wanted = [1 if one else n for n, one in zip(shape, ones, strict=True)]
-    return with_shape(builder, value, wanted) if any(ones) else value
-
-
-def agreeing(builder: relax.BlockBuilder, values: Sequence[Any], joined: int | None) -> list[Any]:
-    """Returns the operands ``values`` with the same expression for lengths that must be equal.
-
-    They are the operands of an elementwise operator, or of a concatenation along the axis
-    ``joined``. For example, a decoder adds a map of height 2 * (h // 2) to one of height h. TVM
-    cannot prove these equal and would lose the shape, so their equality is checked at run time.
-    """
-
-    def compared_lengths(value: Any) -> dict[int, Expr]:
-        """Returns the lengths that must agree, by negative axis as broadcasting aligns them."""
-        shape = known_shape(value) or []
-        return {
-            axis: n
-            for axis, n in enumerate(shape, -len(shape))
-            if not (same(n, 1) if joined is None else joined in (axis, axis + len(shape)))
-        }
-
-    if joined is None:
-        values = [_with_ones(builder, value) for value in values]
-    own = [*map(compared_lengths, values)]
-    # Prefer a constant length, since TVM folds away the cast of a constant tensor. Failing that,
-    # take the first operand's.
-    common: dict[int, Expr] = {}
-    for axis, n in sorted(
-        (p for each in own for p in each.items()), key=lambda p: is_symbolic(p[1])
-    ):
-        common.setdefault(axis, n)
-    agreed = []
-    for value, lengths in zip(values, own, strict=True):
-        wanted = known_shape(value) or []
-        changes = [
-            axis for axis, n in lengths.items() if is_symbolic(n) and not same(n, common[axis])
-        ]
-        for axis in changes:
-            wanted[axis] = common[axis]
-        agreed.append(with_shape(builder, value, wanted) if changes else value)
-    return agreed

@@ -23,7 +23,10 @@ UPSAMPLES = (_OURS, *(f"{name}.{overload}" for name in _MODES for overload in ("
 AREAS = tuple(f"{dash}adaptive_avg_pool{d}d.default" for dash in ("", "_") for d in (1, 2, 3))
 """The ATen operators for mode "area". Their input may lack the batch axis."""
 
-_KEYWORDS = ("size", "scale_factor", "mode", "align_corners", "recompute_scale_factor", "antialias")
+
+def dtype_name(example: Any) -> str:
+    """Returns the name of the dtype of a torch tensor."""
+    return str(example.dtype).removeprefix("torch.")
 
 
 def node_label(node: Any) -> str:
@@ -39,27 +42,19 @@ def aten_name(mode: str, count: int, antialias: bool) -> str:
     return next((name for name in _MODES if _MODES[name] == mode and name.endswith(end)), "")
 
 
-def interpolate_arguments(args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, dict]:
-    """Returns the input and the keywords of a call of ``F.interpolate``."""
-    arguments = {**dict(zip(("input", *_KEYWORDS), args, strict=False)), **kwargs}
-    return arguments.pop("input"), arguments
-
-
-def module_arguments(module: Any) -> dict[str, Any]:
-    """Returns the keywords of an ``nn.Upsample`` or one of its subclasses."""
-    return {name: getattr(module, name) for name in _KEYWORDS if hasattr(module, name)}
-
-
 def aten_arguments(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Any, dict]:
     """Returns the input and the keywords of a call of one of `UPSAMPLES` or `AREAS`.
 
     The "default" overloads can give both a size and scales: see `settle_size`.
     """
-    names = [argument.name for argument in op._schema.arguments]
-    given = {**dict(zip(names, args, strict=False)), **kwargs}
+    from torch.fx.operator_schemas import normalize_function
+
+    call = normalize_function(op, tuple(args), dict(kwargs), normalize_to_only_use_kwargs=True)
+    assert call is not None
+    given = call.kwargs
     name, size = op.__name__.partition(".")[0], given.get("output_size")
-    scales = [given.get(key) for key in names if key.startswith("scales")]
-    return given[names[0]], {
+    scales = [given[key] for key in given if key.startswith("scales")]
+    return given["input"], {
         "size": size,
         "scale_factor": scales
         if any(s is not None for s in scales)

@@ -61,6 +61,11 @@ class Guard(NamedTuple):
         return None
 
     @property
+    def excludes_one(self) -> bool:
+        """Whether it says that a length is not 1, as torch does to choose a tensor's strides."""
+        return str(self).endswith(" != 1") and isinstance(self.tree, ast.Compare)
+
+    @property
     def remedy(self) -> str:
         """Advice on rewriting the frozen expression to stay dynamic, or "" if none is frozen."""
         if self.frozen is None:

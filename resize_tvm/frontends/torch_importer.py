@@ -1,164 +1,64 @@
-"""`from_exported_program` and `from_fx`: TVM's torch importers, extended with our converters."""
+"""`from_exported_program`: TVM's importer for torch, extended with our converters."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import tvm
 from tvm import IRModule, relax
 
-from .._tvm.expressions import Expr, is_symbolic, plain
+from .._tvm.expressions import Expr
 from . import torch_calls, torch_operators
-from .emit import naming
+from .broadcasting import agreeing
+from .copies import with_compilable_copies
 from .extras import require
-from .host_calls import insist
-from .sampling_calls import TORCH_SAMPLERS
-from .scalars import typed
-from .tensors import agreeing, is_tensor, known_shape, shaped, with_shape
-from .torch_calls import node_label
+from .indexing import checked_indices
+from .lengths import Context, blaming
+from .tensors import as_dtype, dtype_of, is_tensor, known_shape, shaped
+from .torch_calls import dtype_name, node_label
 from .torch_guards import Guard, guards, length_name
+from .torch_indexing import INDEXING
 from .torch_numbers import ON_NUMBERS, emit_guards
 from .torch_programs import decomposed, refuse_frozen
 from .torch_resize import emit_interpolate
 
 torch = require("torch", "torch")
 
-from .._tvm.torch_frontend import ProgramImporter, TraceImporter  # noqa: E402
+from .._tvm.torch_frontend import ProgramImporter  # noqa: E402
 
 Converter = Callable[[Any], Any]
 
-
-_JOINS = (
-    *("add", "iadd", "sub", "mul", "truediv", "cat", "concat", "cat.default", "concat.default"),
-    *(f"{name}.Tensor" for name in ("add", "add_", "sub", "mul", "mul_", "div")),
-)
-"""Operators whose operands must agree in shape: see `agreeing`."""
-_UPSAMPLES = (torch.nn.Upsample, torch.nn.UpsamplingNearest2d, torch.nn.UpsamplingBilinear2d)
+_CONCATENATIONS = ("cat.default", "concat.default")
+_NOT_TORCHS = "its result does not have the shape that torch.export has recorded"
 
 
-class _Converters:
-    """A mixin with our converters, for both importers. TVM's still convert everything else."""
-
-    env: dict[Any, Any]
-    block_builder: relax.BlockBuilder
-    named_modules: dict[str, Any]
-    default_image_layout = "NCHW"
-
-    def create_convert_map(self) -> dict[Any, Converter]:
-        converters = super().create_convert_map()  # type: ignore[misc]
-        for names, emit in (
-            (torch_operators.PADS, torch_operators.pad),
-            (torch_operators.DIVISIONS, torch_operators.divide),
-            (TORCH_SAMPLERS, torch_operators.sample),
-        ):
-            converters |= dict.fromkeys(names, partial(self.call, emit))
-        for name in set(torch_operators.ARITHMETIC) & set(converters):
-            converters[name] = partial(self.arithmetic, converters[name])
-        for name in set(_JOINS) & set(converters):
-            converters[name] = partial(self.join, name, converters[name])
-        for name, operation in ON_NUMBERS.items():
-            converters[name] = partial(self.on_numbers, operation, converters.get(name))
-        converters["getitem"] = partial(self.item, converters["getitem"])
-        converters |= dict.fromkeys(("size", "sym_size.int"), self.size)
-        converters |= dict.fromkeys(torch_calls.UPSAMPLES + torch_calls.AREAS, self.aten)
-        converters |= dict.fromkeys(_UPSAMPLES, self.module)
-        return converters | {"interpolate": self.function, "_assert_scalar.default": self.assertion}
-
-    def values(self, arguments: Any) -> Any:
-        return torch.fx.node.map_arg(arguments, self.env.__getitem__)
-
-    def call(self, emit: Callable[..., Expr], node: Any) -> Expr:
-        with naming(label := node_label(node)):
-            arguments = self.values((node.args, node.kwargs))
-            return emit(self.block_builder, label, node.target, *arguments)
-
-    def assertion(self, node: Any) -> None:
-        """Converts ``torch._check`` or a guard in the graph, which TVM drops, to a check."""
-        condition, message = self.values(node.args)
-        insist(self.block_builder, "check", lambda holds: [(holds, message)], condition)
-
-    def size(self, node: Any) -> Any:
-        tensor, axis = node.args[0], [*node.args[1:], *node.kwargs.values()]
-        self.env[tensor], lengths = shaped(self.block_builder, self.env[tensor])
-        return lengths[axis[0]] if axis else relax.ShapeExpr([typed(n, "int64") for n in lengths])
-
-    def item(self, stock: Converter, node: Any) -> Any:
-        shape, index = self.values(node.args)
-        if isinstance(shape, relax.ShapeExpr):
-            return tuple(map(plain, shape.values))[index]
-        return stock(node)
-
-    def on_numbers(self, operation: Callable[..., Expr], stock: Converter | None, node: Any) -> Any:
-        """Converts an operation on sizes, or leaves it to ``stock`` if it involves a tensor."""
-        operands = [x for x in self.values(node.args) if x is not None]  # As in round(x, None).
-        if all(isinstance(x, int | float) or tvm.ir.is_prim_expr(x) for x in operands):
-            with naming(node_label(node)):
-                return operation(*operands)
-        if stock is None:
-            raise ValueError(f"{node_label(node)}: TVM has no converter for {node.target}")
-        return stock(node)
-
-    def arithmetic(self, stock: Converter, node: Any) -> Any:
-        tensors = [*map(is_tensor, self.values([*node.args, *node.kwargs.values()]))]
-        if any(tensors) and not all(tensors):
-            return self.call(torch_operators.arithmetic, node)
-        return stock(node)
-
-    def join(self, name: str, stock: Converter, node: Any) -> Any:
-        """Makes the operands' shapes agree, and then calls TVM's converter."""
-        joined = None
-        if "cat" in name:
-            joined = node.args[1] if len(node.args) > 1 else node.kwargs.get("dim", 0)
-        before = {operand: self.env[operand] for operand in node.all_input_nodes}
-        agreed = agreeing(self.block_builder, list(before.values()), joined)
-        self.env.update(zip(before, agreed, strict=True))
-        result = stock(node)
-        self.env.update(before)
-        return result
-
-    def function(self, node: Any) -> Expr:
-        source, arguments = torch_calls.interpolate_arguments(node.args, node.kwargs)
-        return self.resize(node, source, self.values(arguments))
-
-    def module(self, node: Any) -> Expr:
-        arguments = torch_calls.module_arguments(self.named_modules[node.target])
-        return self.resize(node, node.all_input_nodes[0], arguments)
-
-    def aten(self, node: Any) -> Expr:
-        source, arguments = torch_calls.aten_arguments(node.target, node.args, node.kwargs)
-        arguments, builder = self.values(arguments), self.block_builder
-        data, shape = shaped(builder, self.env[source])
-        size = arguments["size"]
-        with naming(label := node_label(node)):
-            if arguments["mode"] == "area" and len(size) == len(shape) - 1:
-                batch = builder.emit(relax.op.expand_dims(data, 0))
-                result = emit_interpolate(builder, label, batch, arguments)
-                return builder.emit(relax.op.squeeze(result, 0))
-            arguments = torch_calls.settle_size(shape[2:], arguments)
-        result = self.resize(node, source, arguments)
-        if size and not arguments["size"] and any(map(is_symbolic, [*size, *shape[2:]])):
-            # The call gave both a size and scales. Check at run time that they agree.
-            return with_shape(builder, result, [*shape[:2], *size])
-        return result
-
-    def resize(self, node: Any, source: Any, arguments: dict[str, Any]) -> Expr:
-        data, order = self.env[source], None
-        example = source.meta.get("val", source.meta.get("example_value"))
-        packed = example is not None and torch_calls.is_channels_last(example)
-        if self.default_image_layout.endswith("C"):
-            order, packed = (0, *range(2, data.ty.ndim), 1), True
-        with naming(label := node_label(node)):
-            return emit_interpolate(self.block_builder, label, data, arguments, packed, order)
-
-
-class ExportImporter(_Converters, ProgramImporter):
+class Importer(ProgramImporter):
     """Imports a program from `decomposed`, with checks of the guards ``conditions`` on entry."""
 
-    def __init__(self, conditions: Sequence[Guard]) -> None:
+    def __init__(self, conditions: Sequence[Guard] = ()) -> None:
         super().__init__()
         self.conditions = conditions
+        self.names: dict[Any, Expr] = {}
+        self.lengths: dict[Any, Expr] = {}
+        """Our expression for each of torch's. With one, TVM sees what torch knows to be equal."""
+
+    def from_exported_program(self, *arguments: Any) -> IRModule:
+        return with_compilable_copies(super().from_exported_program(*arguments))
+
+    def create_convert_map(self) -> dict[Any, Converter]:
+        stock = super().create_convert_map()
+        ours: dict[str, Converter] = {
+            **{name: partial(self.call, emit) for name, emit in INDEXING.items()},
+            **{name: partial(self.call, emit) for name, emit in torch_operators.CONVERTERS.items()},
+            **{name: partial(self.on_numbers, apply) for name, apply in ON_NUMBERS.items()},
+            **dict.fromkeys(torch_calls.UPSAMPLES + torch_calls.AREAS, self.resize),
+        }
+        return {
+            name: partial(self.convert, ours.get(name), stock.get(name)) for name in stock | ours
+        }
 
     def begin(self, inputs: Mapping[str, Expr]) -> None:
         text = " ".join(map(str, self.conditions))
@@ -170,9 +70,103 @@ class ExportImporter(_Converters, ProgramImporter):
         }
         emit_guards(self.block_builder, self.conditions, lengths)
 
+    @contextmanager
+    def branch(self) -> Iterator[None]:
+        outer, self.names, self.lengths = (self.names, self.lengths), {}, {}
+        yield
+        self.names, self.lengths = outer
 
-class _GraphImporter(_Converters, TraceImporter):
-    pass
+    def values(self, arguments: Any) -> Any:
+        return torch.fx.node.map_arg(arguments, self.env.__getitem__)
+
+    def at(self, node: Any) -> Context:
+        return Context(self.block_builder, node_label(node), self.names)
+
+    def convert(self, ours: Converter | None, stock: Converter | None, node: Any) -> Any:
+        """Converts ``node`` with ``ours``, or with ``stock`` if that returns None."""
+        before = {operand: self.env[operand] for operand in node.all_input_nodes}
+        with blaming(node_label(node)):
+            self.prepare(node)
+            result = ours(node) if ours else None
+            if result is None:
+                if stock is None:
+                    raise ValueError(f"TVM has no converter for {node.target}")
+                torch_operators.refuse_dropped(node)
+                result = stock(node)
+            self.env.update(before)
+            if node.target.__name__.startswith("_assert"):
+                return result
+            return self.as_recorded(self.at(node), result, node.meta.get("val"))
+
+    def prepare(self, node: Any) -> None:
+        """Gives the operands of ``node`` the dtype, lengths and indices that TVM relies on."""
+        context, name = self.at(node), node.target.__name__
+        tensors = [operand for operand in node.all_input_nodes if is_tensor(self.env[operand])]
+        if name in _CONCATENATIONS or (_is_pointwise(node) and len(tensors) > 1):
+            values, joined = [self.env[operand] for operand in tensors], ()
+            if name in _CONCATENATIONS:
+                joined = (*node.args[1:], node.kwargs.get("dim", 0))[:1]
+            if name in (*_CONCATENATIONS, "where.self"):
+                dtype, first = dtype_name(node.meta["val"]), name == "where.self"
+                values[first:] = [as_dtype(context.builder, x, dtype) for x in values[first:]]
+            self.env.update(
+                zip(tensors, agreeing(context, values, joined, not joined), strict=True)
+            )
+        elif name.startswith("scatter"):
+            x, dim, index = self.values(node.args[:3])
+            lengths = [shaped(context.builder, x)[1][dim]]
+            self.env[node.args[2]] = checked_indices(context, index, lengths, from_end=False)
+
+    def as_recorded(self, context: Context, result: Any, example: Any) -> Any:
+        """Returns ``result`` with the dtype and the lengths that torch has recorded."""
+        if isinstance(example, torch.SymInt):
+            return self.length(context, example, result)
+        if not (isinstance(example, torch.Tensor) and isinstance(result, relax.Expr)):
+            return result
+        if not is_tensor(result := context.builder.normalize(result)):
+            return result
+        if dtype_of(result) != dtype_name(example):
+            result = as_dtype(context.builder, result, dtype_name(example))
+        if result.ty.ndim != example.ndim:
+            raise ValueError(_NOT_TORCHS)
+        result, _ = shaped(context.builder, result)
+        result = context.tidied(result)
+        pairs = zip(example.shape, known_shape(result) or (), strict=True)
+        return context.with_lengths(result, [self.length(context, *p) for p in pairs], _NOT_TORCHS)
+
+    def length(self, context: Context, recorded: Any, own: Expr) -> Expr:
+        """Returns the one expression for torch's number ``recorded``. ``own`` computes it."""
+        if isinstance(recorded, int) or recorded.node.expr.is_Integer:
+            return int(recorded)
+        return self.lengths.setdefault(recorded.node.expr, context.short(own))
+
+    def call(self, emit: Callable[..., Any], node: Any) -> Any:
+        return emit(self.at(node), *self.values(node.args), **self.values(node.kwargs))
+
+    def on_numbers(self, operation: Callable[..., Expr], node: Any) -> Any:
+        operands = [x for x in self.values(node.args) if x is not None]  # As in round(x, None).
+        numbers = all(isinstance(x, int | float | list) or tvm.ir.is_prim_expr(x) for x in operands)
+        return operation(*operands) if numbers else None
+
+    def resize(self, node: Any) -> Expr:
+        source, arguments = torch_calls.aten_arguments(node.target, node.args, node.kwargs)
+        arguments, context = self.values(arguments), self.at(node)
+        builder, size = context.builder, arguments["size"]
+        data, shape = shaped(builder, self.env[source])
+        if arguments["mode"] == "area" and len(size) == len(shape) - 1:
+            batch = builder.emit(relax.op.expand_dims(data, 0))
+            result = emit_interpolate(builder, context.label, batch, arguments)
+            return builder.emit(relax.op.squeeze(result, 0))
+        arguments = torch_calls.settle_size(shape[2:], arguments)
+        packed = torch_calls.is_channels_last(source.meta["val"])
+        result = emit_interpolate(builder, context.label, data, arguments, packed)
+        if size and not arguments["size"]:  # The call gave both.
+            return context.with_lengths(result, [*shape[:2], *size], "its scales give another size")
+        return result
+
+
+def _is_pointwise(node: Any) -> bool:
+    return torch.Tag.pointwise in getattr(node.target, "tags", ())
 
 
 def from_exported_program(
@@ -188,35 +182,13 @@ def from_exported_program(
     if not isinstance(exported_program, torch.export.ExportedProgram):
         kind = type(exported_program).__name__
         raise TypeError(f"from_exported_program takes what torch.export.export returns, not {kind}")
-    refuse_frozen(exported_program, guards(exported_program))
-    program = decomposed(exported_program) if run_ep_decomposition else exported_program
-    # A decomposition may add guards, and loses those of a program that was loaded from a file.
-    return ExportImporter(guards(exported_program, program)).from_exported_program(
+    refuse_frozen(exported_program, own := guards(exported_program))
+    program = decomposed(exported_program, fully=run_ep_decomposition)
+    # A decomposition loses the guards of a program that was loaded from a file, and may add some.
+    # It runs none of the model's code, so whether a length is 1 then matters only for strides.
+    added = [g for g in guards(exported_program, program)[len(own) :] if not g.excludes_one]
+    return Importer(own + added).from_exported_program(
         program,
-        keep_params_as_input,
-        unwrap_unit_return_tuple,
-        no_bind_return_tuple,
-        custom_convert_map,
-    )
-
-
-def from_fx(
-    model: Any,
-    input_info: list[tuple[tuple[int, ...], str]],
-    *,
-    keep_params_as_input: bool = False,
-    unwrap_unit_return_tuple: bool = False,
-    no_bind_return_tuple: bool = False,
-    custom_convert_map: dict | None = None,
-    default_image_layout: str = "NCHW",
-) -> IRModule:
-    """TVM's ``from_fx``, with every resize as our operator."""
-    if not hasattr(model, "graph"):
-        kind = type(model).__name__
-        raise TypeError(f"from_fx takes what torch.fx.symbolic_trace returns, not {kind}")
-    return _GraphImporter(default_image_layout).from_fx(
-        model,
-        input_info,
         keep_params_as_input,
         unwrap_unit_return_tuple,
         no_bind_return_tuple,

@@ -102,6 +102,13 @@ def call_operator(
     """Convert the arguments of `interpolate`, and call the operator. Lengths may be symbolic."""
     if is_recording() and torch_has_kernel(x, mode, antialias):
         return record(x, size, scale_factor, mode, corners, recompute, antialias)
+    return call_own_operator(x, size, scale_factor, mode, corners, recompute, antialias)
+
+
+def call_own_operator(
+    x: Any, size: Any, scale_factor: Any, mode: str, corners: Any, recompute: Any, antialias: Any
+) -> Any:
+    """`call_operator` for a caller who wants our operator in a recording too."""
     lengths, sizes, scales = x.shape[2:], None, None
     if not is_dynamo_compiling():
         refuse_jit_trace("a resize for which torch has no kernel", "convert the tensor to float32")

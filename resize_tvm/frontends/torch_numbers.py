@@ -44,6 +44,7 @@ ON_NUMBERS: dict[str, Callable[..., Expr]] = {
         name: partial(compare, getattr(operator, name))
         for name in ("eq", "ne", "lt", "le", "gt", "ge")
     },
+    "sym_sum": lambda *terms: sum(terms[0] if isinstance(terms[0], list) else terms),
     "round": _round,
     "pow": _power,
     "sqrt": lambda value: _power(value, 0.5) if is_symbolic(value) else math.sqrt(plain(value)),

@@ -2,92 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from tvm import relax
 
 from .._tvm.expressions import Expr, is_symbolic, plain
 from .extras import require
+from .lengths import Context
 from .padding import emit_pad
 from .sampling import EMITTERS
-from .sampling_calls import torch_sampling
+from .sampling_calls import TORCH_SAMPLERS, torch_sampling
 from .scalars import is_real
-from .tensors import as_dtype, as_tensor, dtype_of, is_tensor
+from .tensors import as_dtype, as_tensor, dtype_of, is_tensor, shaped
 
 torch = require("torch", "torch")
 
-PADS = {
-    **dict.fromkeys(("pad", "pad.default")),
-    "constant_pad_nd.default": "constant",
-    **{f"reflection_pad{d}d.default": "reflect" for d in (1, 2, 3)},
-    **{f"replication_pad{d}d.default": "replicate" for d in (1, 2, 3)},
-}
-"""The mode of each padding function, or None if the mode is an argument."""
-DIVISIONS = {
-    **dict.fromkeys(
-        ("div", "truediv", "div.Tensor", "div.Scalar", "div.Tensor_mode", "div.Scalar_mode")
-    ),
-    **dict.fromkeys(("floordiv", "floor_divide", "floor_divide.default"), "floor"),
-}
-"""The rounding of each division, or None if it has none or takes it as an argument."""
 _RELATIONS = {
-    **{"equal": ("eq",), "less": ("lt",), "greater": ("gt",)},
-    **{"not_equal": ("ne",), "less_equal": ("le",), "greater_equal": ("ge",)},
+    **{"eq": "equal", "lt": "less", "gt": "greater"},
+    **{"ne": "not_equal", "le": "less_equal", "ge": "greater_equal"},
 }
-ARITHMETIC = {
-    name + overload: operation
-    for operation, names in {
-        "add": ("add", "iadd", "add_"),
-        "subtract": ("sub", "sub_", "rsub"),
-        "multiply": ("mul", "mul_"),
-        **_RELATIONS,
-    }.items()
-    for name in names
-    for overload in ("", ".Tensor", ".Scalar")
-}
-"""The Relax operator of each function that adds, subtracts, multiplies or compares."""
+_ARITHMETIC = {"add": "add", "sub": "subtract", "mul": "multiply", "fmod": "mod", **_RELATIONS}
+"""The Relax operator for each of ATen's."""
 _PAD_MODES = {"replicate": "edge", "circular": "wrap"}
 
 
-def _name(target: Any) -> str:
-    return target if isinstance(target, str) else target.__name__  # A method is called by name.
-
-
-def _listed(numbers: Any) -> list[Expr]:
-    return [*map(plain, numbers.values if isinstance(numbers, relax.ShapeExpr) else numbers)]
-
-
-def pad(
-    builder: relax.BlockBuilder, label: str, target: Any, args: Sequence, kwargs: Mapping
+def _pad(
+    context: Context, x: Expr, pad: Sequence[Expr], mode: str = "constant", value: Any = None
 ) -> Expr:
-    """Converts a call of one of `PADS`."""
-    mode = PADS[_name(target)]
-    names = ("input", "pad", "value") if mode else ("input", "pad", "mode", "value")
-    given = {**dict(zip(names, args, strict=False)), **kwargs}
-    data, numbers = given["input"], _listed(given["pad"])
-    if len(numbers) % 2 or len(numbers) > 2 * data.ty.ndim:
-        raise ValueError(f"{len(numbers)} amounts do not fit an input of rank {data.ty.ndim}")
-    pairs = zip(numbers[::2], numbers[1::2], strict=True)  # The last axis comes first.
-    amounts = {data.ty.ndim - 1 - k: pair for k, pair in enumerate(pairs)}
-    mode, fill = mode or given.get("mode", "constant"), given.get("value")
-    fill = 0 if fill is None else fill
-    return emit_pad(builder, label, data, amounts, _PAD_MODES.get(mode, mode), fill)
+    pairs = zip(pad[::2], pad[1::2], strict=True)  # The last axis comes first.
+    amounts = {x.ty.ndim - 1 - k: pair for k, pair in enumerate(pairs)}
+    return emit_pad(context, x, amounts, _PAD_MODES.get(mode, mode), 0 if value is None else value)
 
 
-def sample(
-    builder: relax.BlockBuilder, label: str, target: Any, args: Sequence, kwargs: Mapping
-) -> Expr:
-    """Converts a call of one of `TORCH_SAMPLERS`."""
-    operator, tensors, keywords = torch_sampling(target, args, kwargs)
-    if operator == "affine_grid":
-        keywords["size"] = _listed(keywords["size"])
-    if operator == "roi_align" and isinstance(lists := tensors[1], list | tuple):
-        # torchvision also takes one tensor of boxes for each image.
-        corners = [relax.op.take(boxes, relax.const(0, "int64"), axis=1) for boxes in lists]
-        images = [relax.op.full_like(x, relax.const(k)) for k, x in enumerate(corners)]
-        tensors = tensors[0], *(builder.emit(relax.op.concat(parts)) for parts in (lists, images))
-    return EMITTERS[operator](builder, *tensors, **keywords)
+def _sample(name: str, context: Context, *args: Any, **kwargs: Any) -> Expr:
+    operator, tensors, keywords = torch_sampling(name, args, kwargs)
+    return EMITTERS[operator](context.builder, *tensors, **keywords)
 
 
 def _promoted(
@@ -126,35 +78,30 @@ def _wide(number: Expr) -> str:
     return "float32" if is_real(number) else "int64"
 
 
-def arithmetic(
-    builder: relax.BlockBuilder, label: str, target: Any, args: Sequence, kwargs: Mapping
-) -> Expr:
-    """Converts a call of one of `ARITHMETIC` between a tensor and a number.
+def _arithmetic(name: str, context: Context, a: Any, b: Any, alpha: Any = 1) -> Expr:
+    """Applies the Relax operator ``name`` to tensors or numbers.
 
-    TVM's converter drops ``alpha`` and takes no dynamic length. It also casts the number to the
+    TVM's converter drops ``alpha`` and takes no dynamic length. It also casts a number to the
     tensor's dtype, so that uint8 times 1 / 255 is always 0.
     """
-    given = {**dict(zip(("input", "other", "alpha"), args, strict=False)), **kwargs}
-    operands = [given[key] for key in ("input", "other", "alpha") if key in given]
-    (a, b, *alpha), dtype = _promoted(builder, operands, False)
-    if _name(target).startswith("rsub"):
-        a, b = b, a
-    operation = getattr(relax.op, name := ARITHMETIC[_name(target)])
-    if name in _RELATIONS:  # In a comparison, torch does round the number to 16 bits.
+    builder, operation = context.builder, getattr(relax.op, name)
+    factors = [alpha] if is_symbolic(alpha) or alpha != 1 else []
+    (a, b, *factors), dtype = _promoted(builder, [a, b, *factors], False)
+    if name in _RELATIONS.values():  # In a comparison, torch does round the number to 16 bits.
         return builder.emit(operation(*(as_dtype(builder, x, dtype) for x in (a, b))))
-    return as_dtype(builder, operation(a, b * alpha[0] if alpha else b), dtype)
+    if dtype == "bool":
+        operation = relax.op.logical_or if name == "add" else relax.op.logical_and
+    return as_dtype(builder, operation(a, b * factors[0] if factors else b), dtype)
 
 
-def divide(
-    builder: relax.BlockBuilder, label: str, target: Any, args: Sequence, kwargs: Mapping
-) -> Expr:
-    """Converts a call of one of `DIVISIONS`. TVM's converter does not promote the operands."""
-    given = {**dict(zip(("input", "other", "rounding_mode"), args, strict=False)), **kwargs}
-    rounding = DIVISIONS[_name(target)] or given.get("rounding_mode")
-    if rounding not in (None, "floor", "trunc"):
-        raise ValueError(f"unknown rounding_mode {rounding!r}")
-    (a, b), dtype = _promoted(builder, [given["input"], given["other"]], rounding is None)
-    return as_dtype(builder, _quotient(builder, a, b, rounding), dtype)
+def _subtract_from(context: Context, a: Any, b: Any, alpha: Any = 1) -> Expr:
+    return _arithmetic("subtract", context, b, a, alpha)
+
+
+def _divide(context: Context, a: Any, b: Any, rounding_mode: str | None = None) -> Expr:
+    """TVM's converter does not promote the operands of a division."""
+    (a, b), dtype = _promoted(context.builder, [a, b], rounding_mode is None)
+    return as_dtype(context.builder, _quotient(context.builder, a, b, rounding_mode), dtype)
 
 
 def _quotient(builder: relax.BlockBuilder, a: Expr, b: Expr, rounding: str | None) -> Expr:
@@ -170,3 +117,53 @@ def _quotient(builder: relax.BlockBuilder, a: Expr, b: Expr, rounding: str | Non
     opposite = op.logical_and(op.not_equal(rest, zero), op.logical_xor(rest < zero, b < zero))
     whole = op.floor(op.where(opposite, quotient - one, quotient) + half)
     return builder.emit(op.where(op.equal(b, zero), a / b, whole))
+
+
+def _assertion(context: Context, condition: Expr, message: str) -> Expr:
+    """Converts ``torch._check`` or a guard in the graph, which TVM drops, to a check."""
+    context.demand(condition, message)
+    return condition
+
+
+def refuse_dropped(node: Any) -> None:
+    """Raises `ValueError` if TVM's converter would silently leave out a part of ``node``."""
+    name = node.target.__name__
+    if "with_indices" in name and any(user.args[1] == 1 and user.users for user in node.users):
+        raise ValueError("TVM does not compute the indices of a pooling")
+    if (
+        name.startswith("avg_pool")
+        and (node.args[6:7] or (node.kwargs.get("divisor_override"),))[0]
+    ):
+        raise ValueError("TVM does not support divisor_override")
+    if name == "as_strided.default":
+        x, y = node.args[0].meta["val"], node.meta["val"]
+        if not (x.is_contiguous() and y.is_contiguous()):
+            raise ValueError("TVM supports as_strided only where it is a reshape")
+
+
+PADS: dict[str, Callable[..., Expr]] = {
+    "pad.default": _pad,
+    "constant_pad_nd.default": lambda context, x, pad, value=0: _pad(context, x, pad, value=value),
+    **{f"reflection_pad{d}d.default": partial(_pad, mode="reflect") for d in (1, 2, 3)},
+    **{f"replication_pad{d}d.default": partial(_pad, mode="replicate") for d in (1, 2, 3)},
+}
+_BINARY: dict[str, Callable[..., Expr]] = {
+    **{name: partial(_arithmetic, operator) for name, operator in _ARITHMETIC.items()},
+    "rsub": _subtract_from,
+    "div": _divide,
+}
+CONVERTERS: dict[str, Callable[..., Expr]] = {
+    **PADS,
+    **{name: partial(_sample, name) for name in TORCH_SAMPLERS},
+    **{
+        f"{name}.{kind}": convert
+        for name, convert in _BINARY.items()
+        for kind in ("Tensor", "Scalar")
+    },
+    **dict.fromkeys(("div.Tensor_mode", "div.Scalar_mode"), _divide),
+    "floor_divide.default": partial(_divide, rounding_mode="floor"),
+    "sym_size.int": lambda context, x, dim: shaped(context.builder, x)[1][dim],
+    "sym_numel.default": lambda context, x: math.prod(shaped(context.builder, x)[1]),
+    "_assert_scalar.default": _assertion,
+}
+"""The converter of each ATen operator. It takes a `Context` and then the operator's arguments."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from copy import deepcopy
+from functools import cache
 from typing import Any
 
 from .emit import naming
@@ -11,21 +12,24 @@ from .extras import require
 from .sampling_calls import TORCH_SAMPLERS
 from .torch_calls import AREAS, UPSAMPLES, aten_arguments, node_label, settle_size
 from .torch_guards import Guard, freezing, unguarded
+from .torch_numbers import ON_NUMBERS
 from .torch_operators import PADS
 
 torch = require("torch", "torch")
 
 _ALWAYS_DECOMPOSED = ("upsample_bilinear2d.default", "upsample_bicubic2d.default")
 """torch decomposes these into gathers whatever its table says, but not their "vec" overloads."""
-_KEPT_WHOLE = {*UPSAMPLES, *TORCH_SAMPLERS, *PADS}
+_KEPT_WHOLE = {*UPSAMPLES, *TORCH_SAMPLERS, *PADS, "slice_scatter.default"}
+
+
+def _nodes(program: Any) -> list[Any]:
+    """Returns the nodes of ``program``, in subgraphs too."""
+    graphs = (m.graph for m in program.graph_module.modules() if hasattr(m, "graph"))
+    return [node for graph in graphs for node in graph.nodes]
 
 
 def _calls(program: Any, names: Sequence[str]) -> list[Any]:
-    """Returns the nodes that call one of ``names``, in subgraphs too."""
-    graphs = (m.graph for m in program.graph_module.modules() if hasattr(m, "graph"))
-    return [
-        n for graph in graphs for n in graph.nodes if getattr(n.target, "__name__", "") in names
-    ]
+    return [node for node in _nodes(program) if getattr(node.target, "__name__", "") in names]
 
 
 def refuse_frozen(program: Any, guards: Sequence[Guard]) -> None:
@@ -40,20 +44,38 @@ def refuse_frozen(program: Any, guards: Sequence[Guard]) -> None:
             raise ValueError(f"{node_label(node)}: {guard.message}")
 
 
-def decomposed(program: Any) -> Any:
-    """Runs torch's decompositions as TVM's importer does, except on operators that we convert."""
+def decomposed(program: Any, fully: bool = True) -> Any:
+    """Runs torch's decompositions as TVM's importer does, except on operators that we convert.
+
+    If not ``fully``, it only removes in-place operators, whose writes to a view TVM would drop.
+    """
     tensors = *program.state_dict.values(), *program.constants.values()
     if any(isinstance(t, torch.Tensor) and t.layout != torch.strided for t in tensors):
         return program  # As in TVM: torch cannot decompose a program with sparse tensors.
+    targets = {node.target for node in _nodes(program) if node.op == "call_function"}
+    writes = any(op.__name__.partition(".")[0].endswith("_") for op in targets)
+    table = _decompositions() if fully else {}
+    if not (writes or (fully and not all(_is_final(op, table) for op in targets))):
+        return program  # A decomposition takes as long as the export.
     if _calls(program, _ALWAYS_DECOMPOSED):
         program = deepcopy(program)
     for node in _calls(program, _ALWAYS_DECOMPOSED):
         with naming(node_label(node)):
             _call_vec(node)
-    table = torch.export.default_decompositions()
-    for op in [op for op in table if op.__name__ in _KEPT_WHOLE]:
-        table.pop(op)
-    return unguarded(program).run_decompositions(table)
+    return unguarded(program).run_decompositions(dict(table))
+
+
+def _is_final(op: Any, table: dict[Any, Any]) -> bool:
+    """Whether decomposing would leave ``op`` as it is."""
+    if op.__name__ in _KEPT_WHOLE or op.__name__ in ON_NUMBERS:
+        return True
+    return torch.Tag.core in getattr(op, "tags", ()) and op not in table
+
+
+@cache
+def _decompositions() -> dict[Any, Any]:
+    table = torch.export.default_decompositions().materialize()
+    return {op: rule for op, rule in table.items() if op.__name__ not in _KEPT_WHOLE}
 
 
 def _call_vec(node: Any) -> None:

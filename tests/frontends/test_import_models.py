@@ -81,7 +81,7 @@ class Preprocessing(nn.Module):
 
 SIZES = {
     UNet: [(13, 11), (6, 21)],
-    Neck: [(8, 12), (20, 4)],
+    Neck: [(8, 12), (20, 8)],  # At a width of 4 a map is 1 wide, which torch's program refuses.
     SegmentationHead: [(13, 11), (6, 21)],
     PositionGrid: [(14, 8), (5, 23)],
     Preprocessing: [(23, 17), (6, 40)],

@@ -204,7 +204,7 @@ def test_a_size_beside_scales_is_not_dropped():
     mod, judge = imported("fx", module, [x := noise((1, 1, 9))], {2})
     run = compiled(mod)
     assert_same(run(x), judge(x))
-    with pytest.raises(RuntimeError, match=r"34 vs\. 15"):
+    with pytest.raises(ValueError, match="'upsample_nearest1d': its scales give another size"):
         run(noise((1, 1, 20)))
 
 
@@ -257,7 +257,7 @@ def test_tvms_own_options_still_work():
     ],
 )
 def test_a_refusal_names_the_node_and_the_reason(arguments, reason, dynamic):
-    with pytest.raises(ValueError, match=f"node 'interpolate': .*{reason}"):
+    with pytest.raises(ValueError, match=rf"node 'interpolate\w*': .*{reason}"):
         imported("fx", interpolating(**arguments), [noise((1, 1, 4, 4))], dynamic)
 
 

@@ -133,7 +133,7 @@ def test_lengths_that_must_agree_are_compared_at_run_time():
     run = load_fused(mod)
     np.testing.assert_allclose(run(x, x), judge(x, x), rtol=1e-6)
     for shapes in [((1, 1, 5, 6), (1, 1, 5, 6)), ((1, 1, 4, 6), (1, 1, 2, 6))]:
-        with pytest.raises(RuntimeError, match="match_cast"):
+        with pytest.raises(ValueError, match="holds only where"):
             run(*map(noise, shapes))
 
 

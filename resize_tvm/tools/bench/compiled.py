@@ -34,7 +34,7 @@ def _function(func: tirx.PrimFunc, target: Any, inputs: list[Any], shape: Any) -
 
 def _model(case: Case, x: np.ndarray, lengths: Any, settings: Settings) -> Runner:
     """Compiles a model of one resize, whose input has a height and width of ``lengths``."""
-    from ...frontends.torch_importer import from_fx
+    from ...frontends.fx_importer import from_fx
 
     torch = settings.peer("torch")
     graph = torch.fx.symbolic_trace(lambda x: torch.nn.functional.interpolate(x, *case.arguments))

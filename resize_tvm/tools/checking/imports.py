@@ -146,11 +146,11 @@ def _survey_onnx(model: Any, ours: bool, report: Callable[[Failure], None]) -> N
 def _survey_torch(program: Any, ours: bool, report: Callable[[Failure], None]) -> None:
     """`_survey_onnx` for an exported program, after the decompositions of its importer."""
     from ..._tvm.torch_frontend import ProgramImporter
-    from ...frontends.torch_importer import ExportImporter
+    from ...frontends.torch_importer import Importer
     from ...frontends.torch_programs import decomposed
 
     torch, lost = require("torch", "torch"), set[Any]()
-    importer = ExportImporter([]) if ours else ProgramImporter()
+    importer = Importer() if ours else ProgramImporter()
     program = decomposed(program) if ours else program.run_decompositions()
 
     def convert(converter: Callable[[Any], Any] | None, node: Any) -> Any:

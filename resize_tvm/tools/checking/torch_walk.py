@@ -101,7 +101,7 @@ def _call(node: Any, symbols: Symbols) -> ResizeCall | None:
 def _site(name: str, node: Any, symbols: Symbols, guards: Mapping[Guard, bool]) -> Site | None:
     """Returns the site of ``node``. ``guards`` is the result of `_broken`."""
     if node.target.__name__ in TORCH_SAMPLERS:
-        kind, tensors, keywords = torch_sampling(node.target, node.args, node.kwargs)
+        kind, tensors, keywords = torch_sampling(node.target.__name__, node.args, node.kwargs)
         shapes = [_resolved(_example(x).shape, symbols) for x in tensors]
         keywords = {key: _resolved(value, symbols) for key, value in keywords.items()}
         dtype = str(_example(tensors[0]).dtype).removeprefix("torch.")

@@ -1,0 +1,154 @@
+"""`from_fx`: exports a traced graph with ``torch.export``, and imports the program."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from tvm import IRModule, tirx
+
+from .._tvm.expressions import Expr, int64, is_symbolic, plain, simplified, substituted
+from .extras import require
+from .lengths import blaming
+from .torch_calls import node_label
+from .torch_guards import guards
+from .torch_importer import Importer
+from .torch_library import call_own_operator
+from .torch_programs import decomposed
+
+torch = require("torch", "torch")
+F = torch.nn.functional
+
+from torch.fx.experimental.symbolic_shapes import statically_known_true  # noqa: E402
+
+_EXAMPLE = 672
+"""Dynamic lengths are traced at multiples of this, which patches of 14 and strides of 32 divide."""
+
+
+torch.library.define(
+    "resize_tvm::affine_grid", "(Tensor theta, SymInt[] size, bool align_corners) -> Tensor"
+)
+
+
+@torch.library.register_fake("resize_tvm::affine_grid")
+def _empty_grid(theta: Any, size: Sequence[Any], align_corners: bool) -> Any:
+    return theta.new_empty(size[0], *size[2:], len(size) - 2)
+
+
+def _grid(theta: Any, size: Sequence[Any], align_corners: bool | None = None) -> Any:
+    """``F.affine_grid`` as an operator whose size the export does not freeze."""
+    return torch.ops.resize_tvm.affine_grid(theta, [*size], bool(align_corners))
+
+
+def _resize(*args: Any, **kwargs: Any) -> Any:
+    """``F.interpolate`` as our operator, for which the export adds no guard."""
+    call = inspect.signature(F.interpolate).bind(*args, **kwargs)
+    call.apply_defaults()
+    return call_own_operator(*call.args)
+
+
+def _upsample(module: Any, input: Any) -> Any:
+    options = module.mode, module.align_corners, module.recompute_scale_factor
+    return _resize(input, module.size, module.scale_factor, *options)
+
+
+def _with_ones(value: Any) -> Any:
+    """Returns ``value`` with a constant 1 for a length such as ``x[:1]``'s, which broadcasts."""
+    for axis, n in enumerate(value.shape if isinstance(value, torch.Tensor) else ()):
+        if isinstance(n, torch.SymInt) and statically_known_true(n <= 1):
+            value = value.narrow(axis, 0, 1)
+    return value
+
+
+class _Rerun(torch.fx.Interpreter):  # type: ignore[name-defined]
+    """Runs a graph for the export. With ``channels_last``, its resizes take and give NHWC."""
+
+    def __init__(self, model: Any, channels_last: bool) -> None:
+        super().__init__(model)
+        self.channels_last, self.extra_traceback = channels_last, False
+
+    def run_node(self, node: Any) -> Any:
+        args, kwargs = self.fetch_args_kwargs_from_env(node)
+        target = self.fetch_attr(node.target) if node.op == "call_module" else node.target
+        with blaming(node_label(node)):
+            if target is F.affine_grid:
+                return _grid(*args, **kwargs)
+            if target is not F.interpolate and not isinstance(target, torch.nn.Upsample):
+                return _with_ones(super().run_node(node))
+            call = _resize if target is F.interpolate else partial(_upsample, target)
+            if not self.channels_last:
+                return call(*args, **kwargs)
+            return call(args[0].movedim(-1, 1), *args[1:], **kwargs).movedim(1, -1)
+
+
+class _Model(torch.nn.Module):  # type: ignore[name-defined]
+    def __init__(self, model: Any, channels_last: bool) -> None:
+        super().__init__()
+        self.model, self.channels_last = model, channels_last
+
+    def forward(self, *inp: Any) -> Any:  # As in TVM, the inputs are named inp_0, inp_1 and so on.
+        return _Rerun(self.model, self.channels_last).run(*inp)
+
+
+def _examples(input_info: Sequence[tuple[Sequence[Expr], Any]]) -> list[Any]:
+    """Returns a tensor for each input. Lengths on the same axis are equal, in case they must be."""
+    values: dict[Expr, Expr] = {}
+    examples = []
+    for shape, dtype in input_info:
+        for axis, n in enumerate(reversed(shape)):
+            for variable in tirx.analysis.undefined_vars(n) if is_symbolic(n) else ():
+                values.setdefault(variable, tirx.const(_EXAMPLE * (axis + 1), variable.ty.dtype))
+        lengths = [simplified(substituted(int64(n), values)) for n in shape]
+        # The export reads no element, so one element serves for all.
+        element = torch.empty(1, dtype=getattr(torch, str(dtype).rpartition(".")[2]))
+        examples.append(element.expand(lengths))
+    return examples
+
+
+def from_fx(
+    model: Any,
+    input_info: list[tuple[tuple[int, ...], str]],
+    *,
+    keep_params_as_input: bool = False,
+    unwrap_unit_return_tuple: bool = False,
+    no_bind_return_tuple: bool = False,
+    custom_convert_map: dict | None = None,
+    default_image_layout: str = "NCHW",
+) -> IRModule:
+    """TVM's ``from_fx``, with every resize as our operator.
+
+    ``custom_convert_map`` is keyed by ATen's operators, as in `from_exported_program`.
+    """
+    if not hasattr(model, "graph"):
+        kind = type(model).__name__
+        raise TypeError(f"from_fx takes what torch.fx.symbolic_trace returns, not {kind}")
+    for name in custom_convert_map or ():
+        if "." not in str(name):
+            raise ValueError(f"custom_convert_map takes names such as 'relu.default', not {name!r}")
+    shapes = [[plain(n) if is_symbolic(n) else int(n) for n in shape] for shape, _ in input_info]
+    examples = _examples(
+        [(shape, dtype) for shape, (_, dtype) in zip(shapes, input_info, strict=True)]
+    )
+    dims = [{k: torch.export.Dim.AUTO for k, n in enumerate(s) if is_symbolic(n)} for s in shapes]
+    wrapped = _Model(model, default_image_layout.endswith("C"))
+    # By default torch would take a slice that crops the example to crop every input.
+    with torch.fx.experimental._config.patch(backed_size_oblivious=True):
+        exported = torch.export.export(wrapped, tuple(examples), dynamic_shapes=[tuple(dims)])
+        program = decomposed(exported)
+    # A traced model tests no length itself, so only a squeeze makes it matter whether one is 1.
+    squeezes = any(
+        "squeeze" in str(node.target).replace("unsqueeze", "") for node in model.graph.nodes
+    )
+    importer = Importer([g for g in guards(exported, program) if squeezes or not g.excludes_one])
+    importer.input_shapes = shapes
+    if exported.call_spec.out_spec.is_leaf():  # The model returns a tensor, and not a tuple.
+        unwrap_unit_return_tuple, no_bind_return_tuple = True, False
+    return importer.from_exported_program(
+        program,
+        keep_params_as_input,
+        unwrap_unit_return_tuple,
+        no_bind_return_tuple,
+        custom_convert_map,
+    )

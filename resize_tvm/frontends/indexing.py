@@ -1,0 +1,257 @@
+"""Slices, gathers and reshapes for every importer, on lengths that may be dynamic.
+
+TVM's own operators trust their arguments: an index or a shape that does not fit the tensor reads
+other memory. Each function here first checks what the frameworks check.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tvm
+import tvm_ffi
+from tvm import relax, te, tirx
+
+from .._tvm.expressions import Expr, chosen, int64, is_symbolic, plain, simplified
+from .._tvm.precision import keeping_dtype
+from .lengths import Context, larger, smaller
+from .scalars import compare, same, select, settled, typed
+from .tensors import as_dtype, dtype_of, entries, is_tensor, shaped, with_shape
+
+_END = 2**31 - 1
+"""Exporters write "to the end" as this bound or a larger one."""
+
+
+def rearranged(
+    context: Context, name: str, shape: Sequence[Expr], element: Callable[..., Expr], *operands: Any
+) -> Expr:
+    """Emits the tensor with ``element(indices, *operands)``. Operands are tensors or integers.
+
+    Its PrimFunc has a variable for each dynamic number. ``emit_te`` would write in their
+    expressions, on which TVM's analysis of indices can fail.
+    """
+    builder = context.builder
+    variables: dict[Any, Expr] = {}
+    sizes: dict[Expr, Expr] = {}
+
+    def variable(number: Expr, is_passed: bool = True) -> Expr:
+        if not is_symbolic(number):
+            return int64(plain(number))
+        if (key := tvm_ffi.StructuralKey(number)) not in variables:
+            variables[key] = tirx.Var(f"n{len(variables)}", "int64")
+            sizes.update({variables[key]: number} if is_passed else {})
+        return variables[key]
+
+    tensors = {k: shaped(builder, x) for k, x in enumerate(operands) if is_tensor(x)}
+    inputs = {
+        k: te.placeholder([variable(n, is_passed=False) for n in lengths], dtype_of(x), "x")
+        for k, (x, lengths) in tensors.items()
+    }
+    given = [inputs[k] if k in inputs else variable(x) for k, x in enumerate(operands)]
+    y = te.compute([*map(variable, shape)], lambda *at: element(at, *given), name)
+    func = te.create_prim_func([*inputs.values(), *sizes, y], "int64").without_attr("global_symbol")
+    arguments = [*(keeping_dtype(builder, x) for x, _ in tensors.values()), *sizes.values()]
+    kind = relax.TensorType([int64(plain(n)) for n in shape], y.dtype)
+    return builder.emit(relax.call_tir(builder.add_func(func, name), arguments, kind))
+
+
+class Range(NamedTuple):
+    """``count`` numbers from ``first``, ``step`` apart."""
+
+    first: Expr
+    count: Expr
+    step: Expr = 1
+
+    @classmethod
+    def between(cls, context: Context, first: Expr, end: Expr, step: Expr) -> Range:
+        """Returns Python's ``range(first, end, step)``."""
+        context.demand(compare(operator.ne, step, 0), "a step must not be 0")
+        sign = select(settled(compare(operator.lt, step, 0)), -1, 1)
+        stride = larger(step * sign, 1)
+        count = simplified(((end - first) * sign + stride - 1) // stride)
+        count = context.short(larger(count, 0), is_length=True)
+        return cls(first, count, step)
+
+    @classmethod
+    def of_slice(cls, context: Context, n: Expr, start: Expr, end: Expr, step: Expr) -> Range:
+        """Returns the indices that a slice takes of ``n`` samples. Its step may be negative."""
+        back = select(settled(compare(operator.lt, step, 0)), 1, 0)
+
+        def clamped(bound: Expr, low: Expr) -> Expr:
+            if not is_symbolic(bound) and abs(bound) >= _END:
+                return n - back if bound > 0 else smaller(low, n - back)
+            bound = select(settled(compare(operator.lt, bound, 0)), bound + n, bound)
+            return context.short(smaller(larger(bound, low), n - back))
+
+        return cls.between(context, clamped(start, 0), clamped(end, 0 - back), step)
+
+    def tensor(self, context: Context, dtype: str = "int64") -> Expr:
+        """Emits the numbers as a tensor."""
+        if not any(map(is_symbolic, self)):
+            return relax.const(np.arange(self.count) * self.step + self.first, dtype)
+
+        def element(at: Sequence[Expr], first: Expr, step: Expr) -> Expr:
+            return (first + at[0] * step).astype(dtype)
+
+        return rearranged(context, "arange", [self.count], element, self.first, self.step)
+
+
+def sliced(context: Context, data: Expr, axis: int, picks: Range) -> Expr:
+    """Emits the samples ``picks`` along ``axis``. They must lie inside ``data``."""
+    data, shape = shaped(context.builder, data)
+    if same(picks.step, 1) and same(picks.count, shape[axis]):
+        return data
+    if not any(map(is_symbolic, (*picks, shape[axis]))) and picks.step > 0:
+        end = min(picks.first + picks.count * picks.step, shape[axis])
+        part = relax.op.strided_slice(data, [axis], [picks.first], [end], [picks.step], True)
+        return context.builder.emit(part)
+
+    def element(at: Sequence[Expr], x: te.Tensor, first: Expr, step: Expr) -> Expr:
+        return x(*at[:axis], first + at[axis] * step, *at[axis + 1 :])
+
+    shape[axis] = picks.count
+    return rearranged(context, "slice", shape, element, data, picks.first, picks.step)
+
+
+def split(context: Context, data: Expr, axis: int, counts: Sequence[Expr]) -> list[Expr]:
+    """Emits the consecutive parts of ``data`` that have the lengths ``counts`` along ``axis``."""
+    data, shape = shaped(context.builder, data)
+    tests = [compare(operator.eq, sum(counts), shape[axis])]
+    tests += [compare(operator.ge, count, 0) for count in counts]
+    context.demand(all_of(tests), f"the parts do not add up to axis {axis}")
+    firsts = [sum(counts[:k]) for k in range(len(counts))]
+    return [sliced(context, data, axis, Range(*pair)) for pair in zip(firsts, counts, strict=True)]
+
+
+def overwritten(context: Context, data: Expr, axis: int, picks: Range, part: Expr) -> Expr:
+    """Emits ``data`` with ``part`` in place of the samples ``picks``, whose step is positive."""
+    data, shape = shaped(context.builder, data)
+    wanted = [*shape[:axis], picks.count, *shape[axis + 1 :]]
+    part = context.with_lengths(part, wanted, "the new values do not fit the slice")
+
+    def element(at: Sequence[Expr], x: te.Tensor, new: te.Tensor, first: Expr, step: Expr) -> Expr:
+        k = (at[axis] - first) // step
+        inside = tirx.all(k >= 0, k < new.shape[axis], first + k * step == at[axis])
+        return tirx.if_then_else(inside, new(*at[:axis], k, *at[axis + 1 :]), x(*at))
+
+    return rearranged(context, "overwrite", shape, element, data, part, picks.first, picks.step)
+
+
+def position(context: Context, index: Expr, n: Expr) -> Expr:
+    """Returns ``index``, which counts from the end if it is negative, among ``n`` samples."""
+    index = select(settled(compare(operator.lt, index, 0)), index + n, index)
+    inside = all_of([compare(operator.ge, index, 0), compare(operator.lt, index, n)])
+    context.demand(inside, "an index is out of bounds")
+    return index
+
+
+def checked_indices(
+    context: Context, indices: Expr, lengths: Sequence[Expr], from_end: bool = True
+) -> Expr:
+    """Returns the tensor ``indices`` with none negative, after a check that all are in bounds.
+
+    ``lengths`` has one length for all of them, or one for each entry of their last axis. An index
+    may be negative only ``from_end``.
+    """
+    builder = context.builder
+    if isinstance(indices, tvm.ir.GenericConst):
+        columns = indices.value.numpy().reshape(-1, len(lengths)).T
+        for column, n in zip(columns, lengths, strict=True):
+            for extreme in {int(column.min()), int(column.max())} if column.size else ():
+                position(context, extreme, n)
+        if (columns >= 0).all():
+            return indices
+    indices, shape = shaped(builder, as_dtype(builder, indices, "int64"))
+
+    def element(at: Sequence[Expr], given: te.Tensor, *ends: Expr) -> Expr:
+        n, index = chosen(at[-1], ends) if len(ends) > 1 else ends[0], given(*at)
+        index = tirx.Select(index < 0, index + n, index) if from_end else index
+        return tirx.Select(index < n, index, int64(-1))
+
+    indices = rearranged(context, "positions", shape, element, indices, *lengths)
+    (outside,) = entries(builder, builder.emit_te(_count_negative, indices), 1)
+    context.demand(compare(operator.eq, outside, 0), "an index is out of bounds")
+    return indices
+
+
+def scattered(context: Context, data: Expr, indices: Expr, updates: Expr, reduction: str) -> Expr:
+    """Emits ONNX's ScatterND, on `checked_indices`."""
+    if reduction not in ("update", "add", "mul", "min", "max"):
+        raise ValueError(f"TVM has no reduction {reduction!r}")
+    builder = context.builder
+    (data, shape), (indices, lengths) = shaped(builder, data), shaped(builder, indices)
+    wanted = [*lengths[:-1], *shape[lengths[-1] :]]
+    updates = context.with_lengths(updates, wanted, "the updates do not fit the indices")
+
+    def with_variables(tensor: Expr, lengths: list[Expr]) -> Expr:
+        """TVM's scatter takes two lengths to be equal only if they are the same variable."""
+        named = [context.named(n) if is_symbolic(n) else int64(n) for n in lengths]
+        return builder.emit(relax.op.reshape(tensor, named))
+
+    operands = map(with_variables, (data, indices, updates), (shape, lengths, wanted))
+    return with_shape(builder, builder.emit(relax.op.scatter_nd(*operands, reduction)), shape)
+
+
+def _count_negative(x: te.Tensor) -> te.Tensor:
+    axes = [te.reduce_axis((0, n)) for n in x.shape]
+    negative = (x(*axes) < 0).astype("int64")
+    return te.compute((int64(1),), lambda _: te.sum(negative, axes) if axes else negative, "count")
+
+
+def _factors(length: Expr) -> list[Expr]:
+    is_product = isinstance(length, tirx.Mul)
+    return [*_factors(length.a), *_factors(length.b)] if is_product else [plain(length)]
+
+
+def quotient(above: Sequence[Expr], below: Sequence[Expr]) -> Expr:
+    """Divides one product of lengths by another. TVM would not cancel their common factors."""
+    left = [factor for n in above for factor in _factors(n)]
+    divisor = 1
+    for factor in (factor for n in below for factor in _factors(n)):
+        match = next((k for k, n in enumerate(left) if same(n, factor)), None)
+        if match is None:
+            divisor = divisor * factor
+        else:
+            del left[match]
+    return simplified(math.prod(left) // larger(divisor, 1))
+
+
+def reshaped(context: Context, data: Expr, shape: Sequence[Expr]) -> Expr:
+    """Emits ``data`` in ``shape``, where one length may be the constant -1."""
+    data, own = shaped(context.builder, data)
+    given = [n for n in shape if is_symbolic(n) or n != -1]
+    if len(given) < len(shape):
+        rest = context.short(quotient(own, given), is_length=True)
+        shape = [n if is_symbolic(n) or n != -1 else rest for n in shape]
+    if len(shape) == len(own) and all(map(same, shape, own)):
+        return data
+    if not same(math.prod(shape), math.prod(own)):
+        tests = [compare(operator.eq, math.prod(shape), math.prod(own))]
+        tests += [compare(operator.ge, n, 0) for n in shape]
+        context.demand(all_of(tests), "the new shape has another number of elements")
+    if any(same(n, 0) for n in shape):  # To Relax, 0 means the input's length.
+        return context.builder.emit(relax.op.zeros([*map(int64, shape)], data.ty.dtype))
+    return context.builder.emit(relax.op.reshape(data, relax.ShapeExpr([*map(int64, shape)])))
+
+
+def tiled(context: Context, data: Expr, counts: Sequence[Expr]) -> Expr:
+    """Emits ``data`` repeated ``counts`` times along each axis. More counts add axes in front."""
+    data, own = shaped(context.builder, data)
+    context.demand(all_of([compare(operator.ge, n, 0) for n in counts]), "a count is negative")
+    if not any(map(is_symbolic, counts)):
+        return context.builder.emit(relax.op.tile(data, counts))
+    shape = [n * k for n, k in zip([1] * (len(counts) - len(own)) + own, counts, strict=True)]
+
+    def element(at: Sequence[Expr], x: te.Tensor) -> Expr:
+        return x(*(i % n for i, n in zip(at[len(at) - x.ndim :], x.shape, strict=True)))
+
+    return rearranged(context, "tile", shape, element, data)
+
+
+def all_of(tests: Sequence[Expr]) -> Expr:
+    """Returns the condition that all ``tests`` hold. Each is a bool or an expression."""
+    return tirx.all(*(typed(test, "bool") for test in (True, *tests)))
