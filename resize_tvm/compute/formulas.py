@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from tvm import te, tirx
 
@@ -16,13 +17,17 @@ End = Callable[[Expr], Expr]
 """Gives one end of an output's window."""
 
 
-def library_ends(each: Pass, first: End, last: End, serial: bool) -> tuple[End, End]:
+def library_ends(
+    each: Pass, first: End, last: End, skipped: Expr, rows: Expr, serial: bool
+) -> tuple[End, End]:
     """Returns the ends of the windows that the formula of ``each`` makes of the exact ones.
 
-    ``serial`` says that the function will run on one CPU thread.
+    All ends are indexed by ``rows`` outputs that follow ``skipped`` ones. ``serial`` says that the
+    function will run on one CPU thread.
     """
     assert each.formula
     formula = FORMULAS[each.formula.name]
+    running_sums = partial(_running_sums, int64(skipped), int64(rows), serial)
     # TVM folds casts of constants without rounding them, so the sizes are read from a table.
     _, step, _, unit = each.lattice
     sizes = [*map(int64, (each.n, each.m, step, unit, *each.formula.parameters))]
@@ -39,29 +44,32 @@ def library_ends(each: Pass, first: End, last: End, serial: bool) -> tuple[End, 
             # The maximum changes no value. It stops compilers from fusing the product into an FMA.
             product=lambda a, b: tirx.max(a * b, float64(0)),
             from_bits=lambda word: bits(word, "float64"),
-            running_sum=lambda start, add: _running_sums(start, add, int64(each.m), serial)[i],
+            running_sum=lambda start, add: running_sums(start, add)[i],
         )
-        at = Output._make(map(float64, (i, n, m, float64(step) / float64(unit), first(i), last(i))))
+        ratio = float64(step) / float64(unit)
+        at = Output._make(map(float64, (i + skipped, n, m, ratio, first(i), last(i))))
         return formula(floats, at, *parameters)[side].astype("int64")
 
     return lambda i: end(i, 0), lambda i: end(i, 1)
 
 
-def _running_sums(start: Expr, step: Expr, count: Expr, serial: bool) -> te.Tensor:
-    """Returns ``count`` sums: entry i is ``start`` with ``step`` added i times, one by one."""
+def _running_sums(skipped: Expr, count: Expr, serial: bool, start: Expr, step: Expr) -> te.Tensor:
+    """Returns ``count`` sums: entry i is ``start`` with ``step`` added ``skipped`` + i times."""
     terms = table((2,), lambda k: chosen(k, [start, step]), "terms")
     if not serial:  # Each of a GPU's threads adds up its own entries from the beginning.
-        k = te.reduce_axis((int64(0), count), "k")
+        k = te.reduce_axis((int64(0), skipped + count), "k")
 
         def own_sum(i: Expr) -> Expr:
-            return te.sum(tirx.Select(k <= i, terms[tirx.min(k, 1)], float64(0)), k)
+            return te.sum(tirx.Select(k <= skipped + i, terms[tirx.min(k, 1)], float64(0)), k)
 
         return table((count,), own_sum, "running")
 
     def loop(inputs: list[Expr], outputs: list[Expr]) -> tirx.Stmt:
         (given,), (sums,), i = inputs, outputs, tirx.Var("i", "int64")
-        add = tirx.BufferStore(sums, sums[i] + given[1], [i + 1])
-        rest = tirx.For(i, int64(0), count - 1, tirx.ForKind.SERIAL, add)
+        # The skipped sums all land in entry 0.
+        before, after = (tirx.max(i + k - skipped, int64(0)) for k in (0, 1))
+        add = tirx.BufferStore(sums, sums[before] + given[1], [after])
+        rest = tirx.For(i, int64(0), skipped + count - 1, tirx.ForKind.SERIAL, add)
         return tirx.SeqStmt([tirx.BufferStore(sums, given[0], [int64(0)]), rest])
 
     return te.extern([(count,)], [terms], loop, name="running", dtype="float64")

@@ -37,6 +37,7 @@ from .tables import float64, kept_table, table
 
 FIXED_WEIGHTS = {name: types.weight for name, types in ROUNDING.items()}
 """The dtype of the weights for each arithmetic that rounds its passes. These have a ``shift``."""
+MOST_SHIFT = 22
 _SHIFTS = {"fixed22": 22, "exact11": 11, "fixed11": 11, "truncated11": 11, "rounded16": 0}
 
 
@@ -62,6 +63,7 @@ def compute_taps(
     align: Expr = 1,
     checked: Callable[[Expr], Expr] = lambda start: start,
     serial: bool = False,
+    most_shift: Expr = MOST_SHIFT,
 ) -> Taps:
     """Returns the tables of the pass ``each``, whose sizes are Python ints or TVM expressions.
 
@@ -72,11 +74,16 @@ def compute_taps(
       taps wider, and may reach past the end of the axis.
     - ``checked`` wraps each entry of ``start``, so that the caller can add a run-time check.
     - ``serial`` says that the tables will be filled by one CPU thread.
+    - ``most_shift`` limits the shift of "fixed16".
     """
-    rule, n, m = each.rule, int64(each.n), each.m
+    rule, n = each.rule, int64(each.n)
+    # The stages have a row for each output that is kept, but the shift of "fixed16" needs them all.
+    skipped, rows, start_row = each.first, each.count, 0
+    if weights == "fixed16":
+        skipped, rows, start_row = 0, each.m, each.first
 
     def kept(name: str, entry: Callable[[Expr], Expr]) -> te.Tensor:
-        return table((each.count,), lambda i: entry(i + each.first), name)
+        return table((each.count,), lambda i: entry(i + start_row), name)
 
     def starts(entry: Callable[[Expr], Expr]) -> te.Tensor:
         return kept("start", lambda i: checked(entry(i).astype("int32")))
@@ -84,11 +91,11 @@ def compute_taps(
     grid = _hidden_from_simplifier(Lattice(*map(int64, each.lattice)))
 
     def position(i: Expr) -> Expr:
-        return grid.origin + i * grid.step
+        return grid.origin + (i + skipped) * grid.step
 
     def end(i: Expr, side: int) -> Expr:
         exact = window_end(rule, grid, position(i), side)
-        return exact if nudges is None else exact + int64(nudges[i, side])
+        return exact if nudges is None else exact + int64(nudges[i + skipped, side])
 
     def placed(first: Expr) -> Expr:
         if isinstance(align, int) and align == 1:
@@ -101,15 +108,15 @@ def compute_taps(
     inside = kept("inside", is_inside) if rule.extrapolates else None
     if rule.filter == "nearest":
         pick: End = partial(end, side=0)
-        pick = library_ends(each, pick, pick, serial)[0] if each.formula else pick
+        pick = library_ends(each, pick, pick, skipped, rows, serial)[0] if each.formula else pick
         return Taps(starts(lambda i: placed(pick(i))), inside=inside)
-    begin = first = table((m,), lambda i: end(i, 0), "first")
-    last = table((m,), lambda i: end(i, 1), "last")
+    begin = first = table((rows,), lambda i: end(i, 0), "first")
+    last = table((rows,), lambda i: end(i, 1), "last")
     if each.formula:
-        first, last, begin = _library_windows(each, first, last, serial)
+        first, last, begin = _library_windows(each, first, last, skipped, serial)
 
     if rule.phases:
-        phased = kept_table((m,), lambda i: phased_position(rule, grid, i), "phased")
+        phased = kept_table((rows,), lambda i: phased_position(rule, grid, i + skipped), "phased")
         steps = int64(rule.phases)
 
     def raw_weight(j: Expr, i: Expr) -> Expr:
@@ -122,7 +129,9 @@ def compute_taps(
         return tirx.Select(counts, _weight(rule, Lattice(0, 0, steps, steps), offset), float64(0))
 
     real, peak = _normalized(each, raw_weight, first, last, lambda i: placed(begin[i]), width)
-    shift = _shift(tuple(real.shape), peak, weights) if weights in FIXED_WEIGHTS else None
+    shift = (
+        _shift(tuple(real.shape), peak, weights, most_shift) if weights in FIXED_WEIGHTS else None
+    )
 
     def beyond(i: Expr) -> Expr:
         """Returns the share of a two-tap window's weight that lies beyond the border."""
@@ -135,7 +144,7 @@ def compute_taps(
         return tirx.Select(total > float64(0), (outer[0] + outer[1]) / total, float64(0))
 
     def stored(i: Expr, k: Expr) -> Expr:
-        weight, dtype = real[k, i + each.first], FIXED_WEIGHTS.get(weights, weights)
+        weight, dtype = real[k, i + start_row], FIXED_WEIGHTS.get(weights, weights)
         if shift is None or dtype == "float64":
             return weight.astype(dtype)
         if weights in ("fixed16", "fixed22"):
@@ -146,7 +155,7 @@ def compute_taps(
             return whole
         # The edge rule merged an outside tap into the border sample's weight. Move that part to the
         # high 16 bits, where `weight_halves` finds it.
-        outer = tirx.nearbyint(_scaled(beyond(i + each.first), shift[0])).astype(dtype)
+        outer = tirx.nearbyint(_scaled(beyond(i + start_row), shift[0])).astype(dtype)
         return whole + tirx.min(outer, whole) * (2**16 - 1)
 
     start = starts(lambda i: placed(begin[i]))
@@ -154,19 +163,20 @@ def compute_taps(
 
 
 def _library_windows(
-    each: Pass, first: te.Tensor, last: te.Tensor, serial: bool
+    each: Pass, first: te.Tensor, last: te.Tensor, skipped: Expr, serial: bool
 ) -> tuple[te.Tensor, te.Tensor, te.Tensor]:
     """Returns the ends of the library's windows, and where each one's taps begin.
 
     The taps stay at the exact window if that holds the library's, which then needs no slack.
     """
-    ends = library_ends(each, first, last, serial)
-    opens, closes = table((each.m,), ends[0], "opens"), table((each.m,), ends[1], "closes")
+    (rows,) = first.shape
+    ends = library_ends(each, first, last, skipped, rows, serial)
+    opens, closes = table((rows,), ends[0], "opens"), table((rows,), ends[1], "closes")
 
     def begin(i: Expr) -> Expr:
         return tirx.min(tirx.max(first[i], closes[i] - each.span + 1), opens[i])
 
-    return opens, closes, table((each.m,), begin, "begin")
+    return opens, closes, table((rows,), begin, "begin")
 
 
 def _hidden_from_simplifier(grid: Lattice) -> Lattice:
@@ -234,7 +244,7 @@ def _normalized(
 
     Every stage has the outputs as its inner axis, so that a vector holds one tap of many outputs.
     """
-    n, m, clamps = int64(each.n), each.m, each.rule.edge == "clamp"
+    n, m, clamps = int64(each.n), first.shape[0], each.rule.edge == "clamp"
     # With "clamp", samples beyond the border contribute, so the whole window needs weights.
     taps, origin = (each.span, first) if clamps else (width, start)
 
@@ -280,7 +290,9 @@ def _scaled(weight: Expr, shift: Expr) -> Expr:
     return weight * float64(int64(1) << int64(shift))
 
 
-def _shift(shape: tuple[Expr, ...], weight: Callable[..., Expr], arithmetic: str) -> te.Tensor:
+def _shift(
+    shape: tuple[Expr, ...], weight: Callable[..., Expr], arithmetic: str, most: Expr
+) -> te.Tensor:
     """Returns P of Note [Arithmetic]: the weights of the whole axis are scaled by 2^P."""
     if arithmetic in _SHIFTS:
         return table((1,), lambda _: tirx.const(_SHIFTS[arithmetic], "int32"), "shift")
@@ -288,9 +300,9 @@ def _shift(shape: tuple[Expr, ...], weight: Callable[..., Expr], arithmetic: str
     # The largest weight is positive, so its bits are the largest integer. LLVM vectorizes an
     # integer maximum, but not a float one.
     peak = table((1,), lambda _: te.max(bits(weight(k, i), "int64"), [k, i]), "peak")
-    p = te.reduce_axis((int64(0), int64(22)), "p")
+    p = te.reduce_axis((int64(0), int64(MOST_SHIFT)), "p")
     fits = _scaled(bits(peak(0), "float64"), p + 1) < float64(2**15 - 0.5 - TIE)
-    return table((1,), lambda _: te.sum(fits.astype("int32"), p), "shift")
+    return table((1,), lambda _: te.sum(tirx.all(fits, p < most).astype("int32"), p), "shift")
 
 
 def transposed_weights(taps: Taps, start: te.Tensor, width: Expr, dtype: str) -> te.Tensor:

@@ -8,18 +8,18 @@ from typing import NamedTuple
 from tvm import s_tir, te, tirx
 
 from topi_ref.conventions.formulas import Formula
-from topi_ref.sizes import Size
+from topi_ref.sizes import Size, select
 from topi_ref.spec.lattice import Lattice
 from topi_ref.spec.rule import Rule
 
 from .._tvm.expressions import clamp, int64
 from .._tvm.functions import size_vars
 from ..compute.tables import table
-from ..compute.taps import FIXED_WEIGHTS, compute_taps, transposed_weights
+from ..compute.taps import FIXED_WEIGHTS, MOST_SHIFT, compute_taps, transposed_weights
 from ..plan.plan import Pass
 from ..plan.program import Array, Call
 
-_SIZES = ("n", "m", "span", "width", "first", "count", "align", *Lattice._fields)
+_SIZES = ("n", "m", "span", "width", "first", "count", "align", "most_shift", *Lattice._fields)
 _PARAMETERS = ("parameter0", "parameter1", "parameter2")
 
 
@@ -46,13 +46,15 @@ class ComputeTaps(NamedTuple):
     def compute(self, serial: bool = False) -> tirx.PrimFunc:
         """The function before it is scheduled. ``serial`` says that one CPU thread will run it."""
         given = size_vars(*_SIZES, *_PARAMETERS[: self.parameters])
-        n, m, span, width, first, count, align, *grid = given[: len(_SIZES)]
+        n, m, span, width, first, count, align, most_shift, *grid = given[: len(_SIZES)]
         options = self.edge, self.rounding, self.cubic_a, *self.phases
         rule = Rule(self.filter, self.coordinates, False, *options)
         formula = Formula(self.formula, tuple(given[len(_SIZES) :])) if self.formula else None
         each = Pass(0, rule, n, m, Lattice(*grid), span, False, first, count, formula=formula)
         nudges = te.placeholder((m, 2), "int32", "nudges") if self.nudged else None
-        taps = compute_taps(each, width, self.weights, nudges, align, serial=serial)
+        taps = compute_taps(
+            each, width, self.weights, nudges, align, serial=serial, most_shift=most_shift
+        )
         made = [*taps]
         if self.transposed:
             given += size_vars("readers")
@@ -96,6 +98,7 @@ def axis_tables(
         tables["inside"] = Array((count,), "int8")
     arguments = {**tables, "n": each.n, "m": each.m, "span": each.span, "width": width}
     arguments.update(each.lattice._asdict(), first=each.first, count=count, align=align)
+    arguments |= _only_kept(each) if weights == "fixed16" else {"most_shift": MOST_SHIFT}
     arguments.update(zip(_PARAMETERS, parameters, strict=False))
     if nudged := bool(each.nudges or each.listed):
         arguments["nudges"] = each.listed_windows()
@@ -103,6 +106,28 @@ def axis_tables(
     kind = rule.filter, coordinates, rule.edge, rule.rounding, rule.cubic_a, weights
     rounding = nudged, formula, len(parameters), (rule.phases, rule.precision)
     return tables, Call(ComputeTaps(*kind, *rounding), arguments)
+
+
+def _only_kept(each: Pass) -> dict[str, Size]:
+    """The arguments with which a "fixed16" pass that enlarges skips the outputs that are cropped.
+
+    Its shift depends on the largest weight of the whole axis, which for a thin image has millions
+    of outputs. But with torch's filters, an output in the outer half of the first sample weighs
+    that sample by 1 to 1.25, and no weight is larger. So the shift is 14.
+    """
+    rule, (origin, step, stretch, unit) = each.rule, each.lattice
+    usual = rule.filter in ("triangle", "cubic", "lanczos3") and -1 <= rule.cubic_a <= 0
+    if each.count == each.m or not usual or each.nudges or each.formula or rule.phases:
+        return {"most_shift": MOST_SHIFT}
+    enlarges = (step > 0) & (step <= unit) & (stretch <= unit)
+    known = enlarges & (origin <= 0) & (2 * origin + unit >= 0)
+    skipped = select(known, each.first, 0)
+    return {
+        "m": select(known, each.count, each.m),
+        "first": each.first - skipped,
+        "origin": origin + skipped * step,
+        "most_shift": select(known, 14, MOST_SHIFT),
+    }
 
 
 def _transposed_tables(

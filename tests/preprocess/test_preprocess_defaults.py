@@ -122,3 +122,30 @@ def test_steps_that_are_not_known_are_called_in_order():
     prepare = Preprocess.from_transform(torch.nn.Sequential(torch.nn.ReLU(), torch.nn.Sigmoid()))
     assert "called(ReLU), called(Sigmoid)" in repr(prepare)
     assert prepare(torch.tensor(-1.0)) == 0.5
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        *(
+            pytest.param({"like": like, "mode": mode}, marks=pytest.mark.exhaustive)
+            for like, modes in [
+                ("torch", "nearest bicubic lanczos"),
+                ("pillow", "nearest box bilinear"),
+                ("opencv", "nearest linear area"),
+            ]
+            for mode in modes.split()
+        ),
+    ],
+    ids=str,
+)
+def test_a_thin_image_needs_tables_only_for_the_crop(options):
+    resource = pytest.importorskip("resource")
+    prepare = Preprocess(**CLASSIFIER, **options)
+    for x in (photo(2, 900), photo(3, 50)):
+        assert_same(prepare(x), expected(x, **CLASSIFIER, **options))
+    # This is resized to 10^8 columns, whose tables would take gigabytes.
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    assert np.ptp(prepare(np.ones((1, 1_250_000, 3), "uint8"))[0]) == 0
+    assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss < 1.3 * before
