@@ -96,19 +96,23 @@ def server(library: str, ours: bool, count: int) -> Outcome:
 
 
 def classifier(source: str, ours: bool, box: tuple[int, ...] | None = None) -> Any:
-    """Returns our pipeline or torchvision's, for a "pil" or "tensor" image and an optional box."""
-    if ours:
-        like = "pillow" if source == "pil" else "torch"
-        prepare = partial(import_module("resize_tvm").Preprocess, mean=MEAN, std=STD, like=like)
-        return partial(prepare(_SIZE), box=box) if box else prepare(256, crop=_SIZE)
+    """Returns our pipeline or torchvision's, for a "pil" or "tensor" image and an optional box.
+
+    A ``source`` that ends in "-training" crops and flips at random.
+    """
+    if ours and box:
+        return partial(import_module("resize_tvm").Preprocess(_SIZE, mean=MEAN, std=STD), box=box)
     import torch
     from torchvision.transforms import v2
 
     steps = [v2.Resize(256), v2.CenterCrop(_SIZE)]
     if box:
         steps = [lambda image: v2.functional.resized_crop(image, *box, _SIZE)]
-    steps += [v2.PILToTensor()] if source == "pil" else []
-    return v2.Compose([*steps, v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD)])
+    if source.endswith("-training"):
+        steps = [v2.RandomResizedCrop(_SIZE), v2.RandomHorizontalFlip()]
+    steps += [v2.PILToTensor()] if "pil" in source else []
+    theirs = v2.Compose([*steps, v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD)])
+    return import_module("resize_tvm").Preprocess.from_transform(theirs) if ours else theirs
 
 
 def _jpeg(rng: np.random.Generator, path: str) -> str:
@@ -127,10 +131,11 @@ def dataloader(source: str, ours: bool, count: int) -> Outcome:
     from tempfile import TemporaryDirectory
 
     from PIL import Image
+    from torch import manual_seed
     from torch.utils.data import DataLoader, default_collate
     from torchvision.io import decode_image
 
-    prepare, decode = classifier(source, ours), Image.open if source == "pil" else decode_image
+    prepare, decode = classifier(source, ours), Image.open if "pil" in source else decode_image
     rng, seconds = np.random.default_rng(0), []
     with TemporaryDirectory() as folder:
         files = [_jpeg(rng, f"{folder}/{k}.jpg") for k in range(_FILES)]
@@ -140,6 +145,7 @@ def dataloader(source: str, ours: bool, count: int) -> Outcome:
             num_workers=_WORKERS,
             collate_fn=lambda paths: default_collate([prepare(decode(path)) for path in paths]),
             multiprocessing_context="fork",
+            generator=manual_seed(0),
         )
         for _ in range(_EPOCHS):
             start = time.perf_counter()

@@ -87,7 +87,9 @@ SUITES: dict[str, list[Suite]] = {
     "startup": [_programs("startup", ("opencv", "pillow"), 1, turns=5)],
     "server": [_programs("server", ("opencv", "pillow"), 200, turns=3)],
     "cold": [_programs("sizes", ["torch"], 1000, turns=1)],
-    "dataloader": [_programs("dataloader", ("tensor", "pil"), 300, turns=1)],
+    "dataloader": [
+        _programs("dataloader", ("tensor", "pil", "tensor-training", "pil-training"), 300, turns=1)
+    ],
     "reference": [reference.jobs],
     "quantized-long": [_beside_peers(cases.quantized_long)],
 }
