@@ -15,6 +15,7 @@ else:  # `make test-reference` has topi_ref alone, so it leaves out comparisons 
         "identify",
         "images",
         "onnx",
+        "pipelines",
         "sampling",
         "torch",
     )

@@ -1,7 +1,7 @@
 """Find the library call that resized an input into an output.
 
 The matching calls are printed best first, each as a line of Python in which x is the input as a
-NumPy array.
+NumPy array. If the output is a model's input, its crop, normalisation and layout are found too.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("input", type=Path, metavar="INPUT", help="an image or a .npy array")
-    parser.add_argument("output", type=Path, metavar="OUTPUT", help="the resized image or array")
+    parser.add_argument("output", type=Path, metavar="OUTPUT", help="the image or array made of it")
     options.add_json(parser)
 
 
@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _fields(match: Match) -> dict[str, Any]:
     spec = json.loads(match.spec.to_json())
-    facts = {"error": match.error, "rank": match.rank, "tied": match.tied}
+    facts = {"error": match.error, "rank": match.rank, "tied": match.tied, "steps": match.steps}
     return {"call": match.name, "library": match.library, **facts, "spec": spec}
 
 
@@ -48,6 +48,9 @@ def _print(matches: Matches) -> None:
     """Prints the matches. All but the calls are comments, so the output can be pasted as Python."""
     if not matches:
         output.say("# No known call turns this input into this output.")
+    best = matches[0] if matches else matches.closest
+    if best and best.steps:
+        output.say(f"# Steps: {'; '.join(best.steps)}")
     if miss := matches.closest:
         output.say(f"# The closest, which is off by up to {miss.error:.3g}:\n{miss.name}")
     for rank in dict.fromkeys(match.rank for match in matches):

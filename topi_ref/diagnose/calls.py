@@ -21,6 +21,8 @@ from .layouts import Layout, rearranged
 
 Scales = tuple[float, ...] | None
 LibraryCall = tuple[str, Spec]
+_LEAST_RANGE = 16
+"""An error of 1 is tolerated only if integer data spans this range, which a mask does not."""
 
 
 class Family(NamedTuple):
@@ -34,6 +36,33 @@ class Family(NamedTuple):
     library: str
     call: Callable[[Scales], LibraryCall]
     rounds: float | None = None
+
+    def at(self, scales: Scales, out_shape: tuple[int, ...]) -> LibraryCall | None:
+        """Returns the call at ``scales``, or None if it is invalid or gives another shape."""
+        try:
+            call = self.call(scales)
+        except ValueError:
+            return None
+        return call if call[1].out_shape == out_shape else None
+
+
+class Fit(NamedTuple):
+    """A call that fits. ``inexact`` counts the outputs that are off by 1 or a tie; 0 for floats."""
+
+    inexact: int
+    error: float
+    library: str
+    call: LibraryCall
+    steps: tuple[str, ...] = ()
+
+
+def forgiving(spec: Spec, data_range: float) -> bool:
+    """Whether an error of 1 is allowed, as in integers that are rounded once.
+
+    OpenCV's bytes depend on its build, and onnxruntime and TVM truncate.
+    """
+    rigid = spec.gathers or spec.arithmetic in ("fixed16", "fixed22")
+    return spec.dtype in INTEGERS and not rigid and data_range >= _LEAST_RANGE
 
 
 @dataclass(frozen=True)
@@ -49,6 +78,15 @@ class Job:
     out_shape: tuple[int, ...]
     opaque: bool
     """Whether the last channel is 255 everywhere, so that Pillow's alpha handling has no effect."""
+
+    @classmethod
+    def of(cls, x: np.ndarray, layout: Layout, source: str, out_shape: tuple[int, ...]) -> Job:
+        alpha = layout.length("C") in (2, 4) and x.take(-1, layout.letters.index("C")) == 255
+        return cls(layout, x.dtype.name, source, out_shape, bool(np.all(alpha)))
+
+    @property
+    def lengths(self) -> list[int]:
+        return [self.layout.shape[position] for position in self.layout.spatial]
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -161,7 +199,8 @@ def _reference_call(
     job: Job, convention: Callable[..., Spec], options: dict[str, Any]
 ) -> LibraryCall:
     """Returns a call of `topi_ref.resize`, for a library that has no one-line call of its own."""
-    spec = f'topi_ref.conventions.{convention.__name__}(x.shape, "{job.dtype}", '
+    shape = job.layout.shape if "[" in job.source else "x.shape"
+    spec = f'topi_ref.conventions.{convention.__name__}({shape}, "{job.dtype}", '
     line = f"topi_ref.resize({job.source}, {spec}{keywords(options)}))"
     return line, convention(job.layout.shape, job.dtype, **options)
 

@@ -9,10 +9,12 @@ from typing import Any
 
 from .. import conventions
 from ..conventions import jax_rules, tensorflow_rules, tflite_rules
-from .calls import Family, Job, LibraryCall, Scales, keywords
+from .calls import Family, Job, LibraryCall, Scales, families, keywords
 
 _FLAGS: tuple[dict[str, Any], ...] = ({}, {"align_corners": True}, {"half_pixel_centers": True})
 _NHWC = "NHWC"
+_LATER = {"TensorFlow": 1, "JAX": 1, "ONNX": 2, "TOPI": 2, "TFLite": 2}
+"""The order of equally good matches: common libraries first, calls of `topi_ref` itself last."""
 
 
 def _image_call(
@@ -57,8 +59,7 @@ def _image_families(job: Job, shrinks: bool) -> Iterator[Family]:
             yield family("TFLite", conventions.tflite, line, method=method, **flags)
 
 
-def framework_families(job: Job) -> Iterator[Family]:
-    """Yields the calls to try."""
+def _families(job: Job) -> Iterator[Family]:
     shrinks = any(m < n for n, m in zip(job.layout.shape, job.out_shape, strict=True))
     if job.layout.letters and len(job.sizes) == 2:
         yield from _image_families(job, shrinks)
@@ -67,3 +68,9 @@ def framework_families(job: Job) -> Iterator[Family]:
             yield Family("JAX", partial(_jax_call, job, {"method": method}))
         if method == "cubic-pytorch" or (shrinks and method not in ("nearest", "area")):
             yield Family("JAX", partial(_jax_call, job, {"method": method, "antialias": False}))
+
+
+def every_family(job: Job) -> list[Family]:
+    """Returns the calls to try, in the order in which matches are listed."""
+    found = *families(job), *_families(job)
+    return sorted(found, key=lambda family: _LATER.get(family.library, 0))

@@ -21,8 +21,12 @@ def intervals(lengths: Sequence[int], sizes: Sequence[int], rounds: float) -> li
     return [((m - rounds) / n, (m + 1 - rounds) / n) for n, m in zip(lengths, sizes, strict=True)]
 
 
-def common_scales(lengths: Sequence[int], sizes: Sequence[int], rounds: float) -> list[Point]:
-    """Returns likely scales that are the same on all axes: round numbers, and each axis's m / n."""
+def common_scales(
+    lengths: Sequence[int], sizes: Sequence[int], rounds: float | None
+) -> list[Point]:
+    """Returns likely scales that all axes share: round numbers, and each axis's m / n."""
+    if rounds is None:
+        return []
     ends = intervals(lengths, sizes, rounds)
     low, high = max(low for low, _ in ends), min(high for _, high in ends)
     simple = [

@@ -22,7 +22,7 @@ _EDGE = 8
 _DRAWS = 32
 
 
-def _sample(got: np.ndarray, x: np.ndarray) -> list[Box]:
+def sample_boxes(got: np.ndarray, x: np.ndarray) -> list[Box]:
     """Chooses the boxes of the sample.
 
     One is the last corner, where a wrong edge rule or scale shows most. The other two are the
@@ -65,7 +65,7 @@ class Screening:
         self._bounds = input_bounds(x)
         self.extremes = self._bounds[:2]
         self.range = float(self.extremes[1]) - float(self.extremes[0])
-        self.sample = _sample(got, x)
+        self.sample = sample_boxes(got, x)
         # With nearest, a slightly wrong scale changes only a few outputs, anywhere along the axis.
         # So its sample also has long strips.
         self._long = self.sample + _strips(self.sample[-1], got.shape) * (got.size > _SMALL)

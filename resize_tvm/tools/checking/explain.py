@@ -29,14 +29,16 @@ def explain(source: Path, result: Path) -> tuple[Matches, list[str]]:
 
 def _identify(x: files.Loaded, y: files.Loaded) -> tuple[Matches, list[str]]:
     a, b, notes = x.array, y.array, []
-    if x.mode and y.mode and a.shape[2:] != b.shape[2:]:
+    # A model's input is a .npy, which has no mode.
+    mode = y.mode or ("RGB" if x.mode == "RGBA" and 3 in b.shape and 4 not in b.shape else "")
+    if x.mode and mode and a.shape[2:] != (b.shape[2:] if y.mode else (3,)):
         opaque = np.iinfo(a.dtype).max if a.dtype.kind == "u" else None
-        if x.mode != f"{y.mode}A" or a[..., -1].min() != opaque:
+        if x.mode != f"{mode}A" or a[..., -1].min() != opaque:
             raise ValueError(
-                f"the input is {x.mode} but the output is {y.mode}, which no resize does: "
+                f"the input is {x.mode} but the output is {mode}, which no resize does: "
                 "convert one of them as the code in question did"
             )
-        a = a[..., :-1].reshape(*a.shape[:2], *b.shape[2:])
+        a = a[..., :3] if mode == "RGB" else a[..., 0]
         notes.append("x is the input without its alpha channel, which is opaque")
     matches = identify(a, b)
     if matches and matches[0].spec.alpha is not None:

@@ -1,0 +1,195 @@
+"""Finds the pipeline that turned an image into a model's input: a resize and the steps around it.
+
+The shapes give the layouts, and `placements` the likely crops and padding. Each library's resize is
+then tried on a sample, with the scale and shift of each channel fitted by least squares. Those that
+leave no error there are checked in full.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ..reference.evaluator import resize, slabs, stored
+from ..spec import FLOATS, Spec
+from .calls import Fit, Job, LibraryCall, forgiving
+from .compare import input_bounds, tolerance
+from .framework_calls import every_family
+from .layouts import Layout
+from .placements import Likeness, Placement, uncropped
+from .scale_search import common_scales
+from .screening import sample_boxes
+from .steps import Scaling, describe, subscript
+
+_IMAGES = ("HW", "HWC", "CHW", "NCHW", "NHWC")
+_TRANSPOSED = ("WH", "WHC", "CWH", "NCWH", "NWHC")
+"""What ``.T`` or a swapped width and height gives."""
+_MOST_CHANNELS = 4
+_UNCROPPED = 3
+"""How many of the placements that crop nothing are tried."""
+_MOST_INEXACT = 1 / 4
+"""The share of bytes that may be off by 1, where a library's own builds differ."""
+_FARTHEST = 0.2
+"""A miss is worth naming if its mean error is under this share of the standard deviation."""
+_PRECISION = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-21, "float64": 2.0**-21}
+"""The rounding error of normalising, relative to the largest value. It may be done in float32."""
+
+
+def _nhwc(array: np.ndarray, letters: str) -> np.ndarray:
+    missing = [letter for letter in "NHWC" if letter not in letters]
+    order = [[*letters, *missing].index(letter) for letter in "NHWC"]
+    return array.reshape(*array.shape, *[1] * len(missing)).transpose(order)
+
+
+class _Verdict(NamedTuple):
+    """``miss`` is the mean error, and ``inexact`` counts the outputs that are off by a level."""
+
+    fits: bool
+    miss: float
+    inexact: int
+    error: float
+    scaling: Scaling
+    swapped: bool
+
+
+class _Attempt:
+    """One guess at the layouts, the placement and the dtype in which ``x`` was resized."""
+
+    def __init__(
+        self, x: np.ndarray, y: np.ndarray, layouts: tuple[str, str], at: Placement, dtype: str
+    ) -> None:
+        self.layouts, self.placement, self.dtypes = layouts, at, (x.dtype.name, dtype, y.dtype.name)
+        self.x = x[self._box(*(slice(span.start, span.stop) for span in at))].astype(dtype)
+        self.source = "x"
+        if self.x.shape != x.shape:
+            self.source += subscript(layouts[0], *(f"{span.start}:{span.stop}" for span in at))
+        self.source += f'.astype("{dtype}")' * (dtype != x.dtype.name)
+        self.y = _nhwc(y, layouts[1]).astype(float)
+        self.got = self.y[:, at[0].placed, at[1].placed]
+        self.bounds = input_bounds(self.x)
+        self.noise = _PRECISION.get(y.dtype.name, 2.0**-30) * float(np.abs(self.got).max())
+        self.sample = sample_boxes(self.got[0, ..., 0], _nhwc(self.x, layouts[0])[0, ..., 0])
+        self.verdicts: dict[Spec, _Verdict] = {}
+
+    def _box(self, rows: slice, columns: slice) -> tuple[slice, ...]:
+        cuts = {"H": rows, "W": columns}
+        return tuple(cuts.get(letter, slice(None)) for letter in self.layouts[0])
+
+    def calls(self) -> Iterator[tuple[str, LibraryCall]]:
+        letters, lengths = self.layouts[0], [span.length for span in self.placement]
+        layout = Layout(letters, (letters.index("H"), letters.index("W")), self.x.shape)
+        resized = dict(zip(layout.spatial, lengths, strict=True))
+        out_shape = tuple(resized.get(axis, n) for axis, n in enumerate(self.x.shape))
+        if out_shape == self.x.shape:
+            yield "NumPy", (self.source, Spec(out_shape, self.x.dtype.name, ()))
+            return
+        job = Job.of(self.x, layout, self.source, out_shape)
+        for family in every_family(job):
+            for scales in (None, *common_scales(job.lengths, lengths, family.rounds)):
+                if call := family.at(scales, out_shape):
+                    yield family.library, call
+
+    def _judge(self, spec: Spec, values: np.ndarray, got: np.ndarray, swapped: bool) -> _Verdict:
+        """Compares the pixels that ``spec`` gives with those in ``got``."""
+        values, got = (pixels.reshape(-1, got.shape[-1]).astype(float) for pixels in (values, got))
+        values = values[:, ::-1] if swapped else values
+        loose = forgiving(spec, float(np.ptp(self.bounds)))
+        scaling = Scaling.fitted(values, got, loose)
+        level, errors = 1 / np.abs(scaling.std), np.abs(scaling(values) - got)
+        drift = tolerance(self.bounds, spec, foreign=True) if spec.dtype in FLOATS else 0
+        allowed = self.noise + level * drift
+        inexact = int(np.count_nonzero(~(errors <= allowed)))
+        nearly = loose and inexact <= _MOST_INEXACT * errors.size
+        fits = not inexact or (nearly and bool((errors <= allowed + level).all()))
+        return _Verdict(fits, errors.mean(), inexact, float(errors.max()), scaling, swapped)
+
+    def in_full(self, spec: Spec, swapped: bool) -> _Verdict:
+        kept = resize(self.x, spec)[self._box(*(span.kept for span in self.placement))]
+        return self._judge(spec, _nhwc(kept, self.layouts[0]), self.got, swapped)
+
+    def verdict(self, spec: Spec) -> _Verdict:
+        """Tries ``spec`` on the sample, in both orders of the channels, and in full if it fits."""
+        if spec not in self.verdicts:
+            boxes = []
+            for box in self.sample:
+                pairs = zip(box, (span.kept.start for span in self.placement), strict=True)
+                cuts = self._box(*(slice(cut.start + by, cut.stop + by) for cut, by in pairs))
+                boxes.append(tuple(map(_closed, cuts, spec.out_shape)))
+            parts = (stored(real, spec, 0).copy() for _, real in slabs(self.x, spec, boxes))
+            values = np.array([_nhwc(part, self.layouts[0]) for part in parts])
+            got = np.array([self.got[:, rows, columns] for rows, columns in self.sample])
+            orders = (False, True) if got.shape[-1] == 3 else (False,)
+            tried = [self._judge(spec, values, got, swapped) for swapped in orders]
+            tried = [self.in_full(spec, each.swapped) if each.fits else each for each in tried]
+            self.verdicts[spec] = min(tried, key=lambda each: (not each.fits, each.miss))
+        return self.verdicts[spec]
+
+    def fit(self, library: str, call: LibraryCall, verdict: _Verdict) -> Fit:
+        padded_first = any(span.placed.start for span in self.placement)
+        steps = describe(
+            call[0],
+            self.layouts,
+            self.dtypes,
+            self.placement,
+            self.source,
+            verdict.swapped,
+            verdict.scaling.tidied(self.bounds, self.dtypes[0], min(verdict.error, self.noise)),
+            self.y[0, 0, 0] if padded_first else self.y[0, -1, -1],
+        )
+        return Fit(verdict.inexact, verdict.error, library, (steps.code, call[1]), steps.words)
+
+
+def _closed(cut: slice, length: int) -> slice:
+    return slice(*cut.indices(length)[:2])
+
+
+def image_layouts(shape: tuple[int, ...], out_shape: tuple[int, ...]) -> list[tuple[str, str]]:
+    """Returns the layouts in which the two shapes are as many images, of the same channels."""
+    found = []
+    for pair in itertools.product(_IMAGES, (*_IMAGES, *_TRANSPOSED)):
+        if [*map(len, pair)] == [len(shape), len(out_shape)]:
+            x, y = Layout(pair[0], (), shape), Layout(pair[1], (), out_shape)
+            if x.shape_in("NC") == y.shape_in("NC") and x.length("C") <= _MOST_CHANNELS:
+                found.append(pair)
+    return found
+
+
+def _guesses(x: np.ndarray, y: np.ndarray) -> Iterator[tuple[tuple[str, str], Placement]]:
+    """Yields layouts and placements, likeliest first. The slow search for crops comes last."""
+    scored, views = [], {}
+    for layouts in image_layouts(x.shape, y.shape):
+        first = _nhwc(x, layouts[0])[0], _nhwc(y, layouts[1])[0]
+        views[layouts] = likeness = Likeness(*first)
+        scored += [(likeness.score(at), layouts, at) for at in uncropped(*first)]
+    scored.sort(key=lambda guess: -guess[0])
+    yield from (guess[1:] for guess in scored[:_UNCROPPED])
+    for layouts, likeness in views.items():
+        if layouts[1] in _IMAGES:
+            yield from ((layouts, at) for at in likeness.crops(scored[0][0]))
+
+
+def find_pipelines(x: np.ndarray, y: np.ndarray) -> tuple[list[Fit], Fit | None]:
+    """Returns the pipelines that fit. If there are none, the second result may be a near miss."""
+    misses, inexact = [], []
+    dtypes = [x.dtype.name]
+    dtypes += ["float32"] if x.dtype.name not in FLOATS and y.dtype.name in FLOATS else []
+    for layouts, placement in _guesses(x, y) if np.isfinite(y).all() else ():
+        for dtype in dtypes:
+            attempt = _Attempt(x, y, layouts, placement, dtype)
+            tried = [(*call, attempt.verdict(call[1][1])) for call in attempt.calls()]
+            fits = [attempt.fit(*each) for each in tried if each[2].fits]
+            if any(not fit.inexact for fit in fits):
+                return fits, None
+            inexact += fits
+            misses += [(attempt, *min(tried, key=lambda each: each[2].miss))] if tried else []
+        if inexact:
+            return inexact, None
+    if not misses:
+        return [], None
+    attempt, library, call, verdict = min(misses, key=lambda miss: miss[3].miss)
+    verdict = attempt.in_full(call[1], verdict.swapped)
+    near = verdict.miss < _FARTHEST * attempt.got.std(axis=(0, 1, 2)).mean()
+    return [], attempt.fit(library, call, verdict) if near else None
