@@ -3,8 +3,8 @@
 Each resize node runs alone in stock TVM, in resize-tvm, and in the model's own runtime
 (onnxruntime, TFLite or torch). Each result is compared with the framework's rule. grid_sample,
 affine_grid and roi_align are checked in the same way. The whole model is also imported, and the
-operators that stop the import are listed. Loading a .pt2 file can run code that it holds: check
-only files that you trust.
+operators that stop the import are listed. If it imports, it is compiled, run and compared with its
+runtime. Loading a .pt2 file can run code that it holds: check only files that you trust.
 """
 
 from __future__ import annotations
@@ -29,6 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_inputs(parser)
     add("--html", type=Path, metavar="REPORT", help="write a page with pictures of each fault")
     add("--repro", type=Path, metavar="DIR", help="write a small pytest file for each failing node")
+    add("--no-run", action="store_true", help="do not compile and run the whole model")
+    add("--ignore-stock", action="store_true", help="base the exit status on resize-tvm alone")
     options.add_json(parser)
 
 
@@ -51,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
     _check_outputs(args)
     files: list[Path | None] = [None] * len(model.sites)
     with Pool(model.framework, output.progress) as pool:
-        found, results = findings.examine_model(model, pool)
+        found, results = findings.examine_model(model, pool, run=not args.no_run)
         if args.repro:
             files = repro.write(args.repro, results, pool)
     if args.html:
@@ -59,19 +61,14 @@ def run(args: argparse.Namespace) -> int:
             file.write(page.render(args.model.name, found, results))
     if args.json:
         nodes = [{**report.record(f), "repro": path} for f, path in zip(found, files, strict=True)]
-        fields = {"ok": found.ok, "model": args.model, "nodes": nodes}
+        fields = {"ok": found.ok, "ours_ok": found.ours_ok, "model": args.model, "nodes": nodes}
         output.print_json("check", fields | report.model_record(found))
     else:
         _print([*map(report.row, found)])
         output.say("\n".join([report.summary(found), *report.whole_model(found)]))
     for path in filter(None, (args.html, *files)):
         output.note(f"wrote {path}")
-    statuses = {verdict.status for finding in found for verdict in (finding.stock, finding.ours)}
-    if statuses.intersection(findings.FAULTS):
-        return 1
-    # An unchecked node means missing input, which is status 2 and not a wrong result.
-    unchecked = findings.UNCHECKED in {*statuses, found.stock.status}
-    return 0 if found.ok else 2 if unchecked else 1
+    return found.exit_status(("ours",) if args.ignore_stock else ("stock", "ours"))
 
 
 def _print(rows: list[dict[str, str]]) -> None:

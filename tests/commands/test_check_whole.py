@@ -9,9 +9,12 @@ import pytest
 import torch
 import torch.nn.functional as F
 from models import Apply, parsed
+from tvm import relax
 
 import resize_tvm
 from resize_tvm.cli import main
+from resize_tvm.frontends.onnx_operators import CONVERTERS
+from resize_tvm.frontends.torch_indexing import INDEXING
 from resize_tvm.tools.checking import engines
 from resize_tvm.tools.checking.models import find_resizes, read_model
 from resize_tvm.tools.checking.pool import Pool
@@ -185,3 +188,71 @@ def test_the_rule_of_an_affine_grid_is_torchs(size, corners):
     call = SamplingCall("torch", "affine_grid", (shape,), "float64", arguments)
     want = F.affine_grid(torch.from_numpy(call.inputs()[0]), size, corners)
     np.testing.assert_allclose(call.expected(), want.numpy(), atol=1e-14, strict=True)
+
+
+RELU = """g (float[2, n] x) => (float[2, n] y) { a = Neg (x)  b = Exp (a)  y = Relu (b) }"""
+
+
+def test_a_dynamic_model_runs_at_two_sizes():
+    found = resize_tvm.check(parsed(RELU), {"x": (2, 5)})
+    assert [(run.status, run.shapes) for run in found.runs] == [
+        ("ok", {"x": (2, 5)}),
+        ("ok", {"x": (2, 6)}),
+    ]
+    assert found.ok and not resize_tvm.check(parsed(RELU), run=False).runs
+
+
+def test_the_first_node_that_differs_is_named(monkeypatch, tmp_path, capsys):
+    monkeypatch.setitem(CONVERTERS, "Exp", lambda node: relax.op.abs(node.tensor("a")))
+    onnx.save(parsed(RELU), path := tmp_path / "m.onnx")
+    assert main(["check", str(path), "--json", "--ignore-stock"]) == 1
+    (run,) = json.loads(capsys.readouterr().out)["runs"]
+    assert (run["status"], run["node"]) == ("wrong", "b") and "Exp node 'b'" in run["cause"]
+    assert main(["check", str(path), "--no-run"]) == 0
+
+
+def test_the_first_torch_node_that_differs_is_named(monkeypatch):
+    monkeypatch.setitem(INDEXING, "cos.default", lambda context, x: relax.op.sin(x))
+    found = resize_tvm.check(Apply(lambda x: x.neg().cos().relu()), {"x": (2, 3)})
+    assert [(run.status, run.node) for run in found.runs] == [("wrong", "cos")]
+    assert not found.ours_ok
+
+
+def test_a_size_that_the_runtime_refuses_is_not_ok():
+    model = parsed(
+        "g (float[1, n] x) => (float[1] y) <int64 k = {7}> { y = Gather <axis = 1> (x, k) }"
+    )
+    found = resize_tvm.check(model, {"x": (1, 5)})
+    assert [run.status for run in found.runs] == ["unchecked"] and not found.ours_ok
+    assert "Gather node 'y': an index is out of bounds" in found.notes[0]
+
+
+def test_the_exit_status_may_ignore_stock_tvm(tmp_path):
+    model = parsed("""g (float[4, 4] x) => (float[2, 2] y) <int64[2] size = {2, 2}> {
+        y = CenterCropPad (x, size) }""")
+    onnx.save(model, path := tmp_path / "m.onnx")
+    assert [main(["check", str(path), *more]) for more in ([], ["--ignore-stock"])] == [1, 0]
+
+
+@exhaustive
+def test_a_resize_on_which_the_runtime_deviates_does_not_fail_the_run():
+    model = parsed("""g (int32[1, 1, 4, 4] x) => (int32[1, 1, 4, 8] y) <float[4] s = {1, 1, 1, 2}> {
+        y = Resize <mode = "linear"> (x, "", s) }""")
+    found = resize_tvm.check(model, {"x": np.arange(16, dtype="int32").reshape(1, 1, 4, 4)})
+    assert [(run.status, run.node) for run in found.runs] == [("disputed", "y")] and found.ours_ok
+
+
+@pytest.mark.parametrize("suffix", [".textproto", ".json", ".onnxtxt"])
+@pytest.mark.filterwarnings("ignore")
+def test_a_text_model_is_read_or_called_text(suffix, tmp_path):
+    onnx.save(parsed(RELU), path := tmp_path / f"m{suffix}")
+    assert read_model(path).framework == "onnx"
+    with pytest.raises(ValueError, match="it is text"):
+        read_model(path.rename(tmp_path / "m.onnx"))
+
+
+@pytest.mark.parametrize("name", ["m.onnx", "m.pt2", "m.tflite"])
+def test_a_git_lfs_pointer_is_named(name, tmp_path):
+    (path := tmp_path / name).write_text("version https://git-lfs.github.com/spec/v1\nsize 12\n")
+    with pytest.raises(ValueError, match="is a Git LFS pointer"):
+        read_model(path)

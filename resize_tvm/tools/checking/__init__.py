@@ -10,5 +10,7 @@
   engines are stock TVM, resize-tvm, and the runtime of the model's framework.
 - A *finding* combines the attempts of one site. `report`, `page` and `repro` present findings.
 
+`imports` and `whole` then import, compile and run the model as it is.
+
 The tuner uses the first step alone, as `models.find_resizes`.
 """

@@ -17,6 +17,7 @@ from .pool import Pool
 from .probes import probes
 from .samplers import SamplingCall
 from .sites import ResizeCall, Site
+from .whole import Run
 
 FAULTS = (WRONG, CANNOT_IMPORT, CRASHED)
 _SEVERITY = (OK, CANNOT_RUN, DISPUTED, *FAULTS)
@@ -71,19 +72,39 @@ class Findings(list[Finding]):
     """A list with a `Finding` for each node.
 
     ``stock`` and ``ours`` are the results of importing the whole model in stock TVM and in
-    resize-tvm.
+    resize-tvm. ``runs`` are those of running ours, at one or two sizes.
     """
 
     def __init__(
-        self, findings: Sequence[Finding], stock: Import, ours: Import, notes: Sequence[str]
+        self,
+        findings: Sequence[Finding],
+        stock: Import,
+        ours: Import,
+        runs: Sequence[Run],
+        notes: Sequence[str],
     ) -> None:
         super().__init__(findings)
-        self.stock, self.ours, self.notes = stock, ours, tuple(notes)
+        self.stock, self.ours, self.runs, self.notes = stock, ours, tuple(runs), tuple(notes)
+
+    def exit_status(self, roles: Sequence[str]) -> int:
+        """Returns 0 if ``roles``, of "stock" and "ours", pass; 1 for a fault; else 2."""
+        results = {getattr(finding, role).status for finding in self for role in roles}
+        results |= {run.status for run in self.runs}
+        imports = {getattr(self, role).status for role in roles}
+        if results.intersection(FAULTS):
+            return 1
+        # What is unchecked lacks an input, and the user has to give that first.
+        return 2 if UNCHECKED in results | imports else int(imports != {OK})
 
     @property
     def ok(self) -> bool:
-        """Whether every finding is ok, and both importers import the whole model."""
-        return all(finding.ok for finding in self) and self.stock.status == self.ours.status == OK
+        """Whether everything was checked, and neither stock TVM nor resize-tvm is at fault."""
+        return not self.exit_status(("stock", "ours"))
+
+    @property
+    def ours_ok(self) -> bool:
+        """Like `ok`, whatever stock TVM does."""
+        return not self.exit_status(("ours",))
 
 
 class Examined(NamedTuple):
@@ -191,6 +212,11 @@ def examine(sites: Sequence[Site], pool: Pool) -> list[Examined]:
     return [*map(judged, sites)]
 
 
+def _is_called(site: Site, name: str | None) -> bool:
+    """Whether ``site`` is the node ``name``. A torch site's name also has its modules' path."""
+    return name == (site.name.rpartition("/")[2] if site.framework == "torch" else site.name)
+
+
 def _in_model(finding: Finding, site: Site, role: str, whole: Import) -> Finding:
     """Updates ``finding`` for an importer that passes the node alone but fails on the model.
 
@@ -199,10 +225,8 @@ def _in_model(finding: Finding, site: Site, role: str, whole: Import) -> Finding
     """
     if whole.status not in FAULTS or getattr(finding, role).status not in (OK, DISPUTED):
         return finding
-    # A torch site's name starts with the path of its modules, which a blocker's name lacks.
-    name = site.name.rpartition("/")[2] if site.framework == "torch" else site.name
     for blocker in whole.blockers:
-        if name in blocker.nodes:
+        if any(_is_called(site, name) for name in blocker.nodes):
             cause = f"it passes on its own, but fails to import within the model ({blocker.cause})"
             changes: dict[str, Any] = {role: Verdict(whole.engine, CANNOT_IMPORT, None, cause)}
             return replace(finding, **changes)
@@ -210,7 +234,19 @@ def _in_model(finding: Finding, site: Site, role: str, whole: Import) -> Finding
     return replace(finding, notes=(*finding.notes, note))
 
 
-def examine_model(model: Model, pool: Pool) -> tuple[Findings, list[Examined]]:
+def _excused(run: Run, model: Model, pool: Pool) -> Run:
+    """Returns ``run`` as disputed, if it first differs at a node where only we follow the rule."""
+    if run.status != WRONG or not any(_is_called(site, run.node) for site in model.sites):
+        return run
+    shapes = {name: shape for name, shape in run.shapes.items() if len(shape) > 1}
+    sites = read_model(model.source, {**model.given, **shapes}).sites
+    for finding, _ in examine([site for site in sites if _is_called(site, run.node)], pool):
+        if finding.ours.status == OK and finding.notes:
+            return replace(run, status=DISPUTED, cause=f"{run.cause}: {finding.notes[0]}")
+    return run
+
+
+def examine_model(model: Model, pool: Pool, run: bool = True) -> tuple[Findings, list[Examined]]:
     """Returns the findings on ``model``, and for each node its failed attempts too."""
     ours, stock = (pool.attempt_import(model, engine) for engine in (OURS, STOCK))
     results = []
@@ -220,15 +256,19 @@ def examine_model(model: Model, pool: Pool) -> tuple[Findings, list[Examined]]:
         if site.call:
             finding = _explained(finding, site, blocked=ours.status in FAULTS)
         results.append(Examined(finding, faults))
-    return Findings([each.finding for each in results], stock, ours, model.notes), results
+    runs = pool.attempt_runs(model) if run and ours.status == OK else ()
+    runs = [_excused(each, model, pool) for each in runs]
+    notes = [*model.notes, *(f"{each.title}: {each.cause}" for each in runs if each.status != OK)]
+    return Findings([each.finding for each in results], stock, ours, runs, notes), results
 
 
-def check(model: Any, inputs: Any = None) -> Findings:
+def check(model: Any, inputs: Any = None, *, run: bool = True) -> Findings:
     """Finds the resizes of ``model`` that TVM gets wrong, and says why.
 
     Each resize, ``grid_sample``, ``affine_grid`` and ``roi_align`` runs alone in stock TVM, in
     resize-tvm and in the model's framework, and is compared with the reference. Returns a list with
-    a finding for each such node. The list also says whether the whole model imports.
+    a finding for each such node. The list also says whether the whole model imports, and
+    unless ``run`` is false, whether resize-tvm then gives the outputs of its framework.
 
     ``model`` is the path of an .onnx, .tflite or .pt2 file, an ONNX ``ModelProto``, a
     ``tflite.Model``, an ``ExportedProgram`` or an ``nn.Module``. Loading a .pt2 file can run code
@@ -240,4 +280,4 @@ def check(model: Any, inputs: Any = None) -> Findings:
     """
     found = read_model(model, inputs)
     with Pool(found.framework) as pool:
-        return examine_model(found, pool)[0]
+        return examine_model(found, pool, run)[0]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import string
 import struct
 import sys
 import warnings
@@ -23,20 +24,24 @@ class Model(NamedTuple):
     """A model and its sites.
 
     ``source`` is the path of its file, or else the framework's own object. ``notes`` are remarks on
-    the model as a whole.
+    the model as a whole. ``given`` has the inputs that the user gave.
     """
 
     framework: str
     source: Any
     sites: list[Site]
     notes: Sequence[str] = ()
+    given: Mapping[str, Any] = {}
 
 
 def _read_onnx(path: Path, weights: bool) -> Any:
     if zipfile.is_zipfile(path):
         raise ValueError("it is a zip archive, and only a file named .pt2 is loaded by torch")
     onnx = require("onnx", "onnx")
-    model = onnx.load(path, format="protobuf", load_external_data=weights)
+    # onnx picks one of its text formats by the file's extension.
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # It calls one of those experimental.
+        model = onnx.load(path, load_external_data=weights)
     if not model.HasField("graph") or not model.opset_import:
         raise ValueError("it is empty or cut short")
     return model
@@ -61,7 +66,10 @@ def _read_program(path: Path) -> Any:
 
 def read(path: Path, weights: bool = False) -> Any:
     """Loads the model in a file. ONNX's external data is loaded only if ``weights`` is true."""
-    path.open("rb").close()
+    with path.open("rb") as file:
+        start = file.read(200)
+    if start.startswith(b"version https://git-lfs"):
+        raise ValueError(f"{path} is a Git LFS pointer, not the model: fetch it with git lfs pull")
     kind, reader = {
         ".pt2": ("an exported torch program", _read_program),
         ".tflite": ("a TFLite model", lambda path: tflite_nodes.parsed(path.read_bytes())),
@@ -72,6 +80,8 @@ def read(path: Path, weights: bool = False) -> Any:
         raise
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
+        if start and all(chr(byte) in string.printable for byte in start) and "corrupt" in reason:
+            reason = "it is text, which is read only from a .textproto, .json or .onnxtxt file"
         raise ValueError(f"cannot read {path} as {kind}: {reason}") from error
 
 
@@ -110,16 +120,16 @@ def _examined(model: Any, inputs: Any, folder: str, sampling: bool) -> Model:
     if torch and isinstance(model, torch.export.ExportedProgram):
         from .torch_walk import program_sites
 
-        return Model("torch", model, *program_sites(model, inputs, sampling))
+        return Model("torch", model, *program_sites(model, inputs, sampling), inputs)
     if onnx and isinstance(model, onnx.ModelProto):
         from .onnx_walk import onnx_sites
 
-        return Model("onnx", model, onnx_sites(model, inputs, folder, sampling))
+        return Model("onnx", model, onnx_sites(model, inputs, folder, sampling), given=inputs)
     if (schema := sys.modules.get("tflite")) and isinstance(model, schema.Model):
         from .tflite_walk import tflite_sites
 
         try:
-            return Model("tflite", model, tflite_sites(model, inputs))
+            return Model("tflite", model, tflite_sites(model, inputs), given=inputs)
         except (AttributeError, struct.error, TypeError) as error:  # Flatbuffers are read lazily.
             raise ValueError(f"the TFLite model is damaged or cut short: {error}") from error
     raise TypeError(

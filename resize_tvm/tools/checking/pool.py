@@ -11,15 +11,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from topi_ref.workers import Crash, Workers, without_torch
+from topi_ref.workers import Crash, Hang, Workers, without_torch
 
 from ...runtime.cgroups import cpu_quotas
 from . import attempts, engines
-from .attempts import CANNOT_RUN, CRASHED, Attempt
+from .attempts import CANNOT_RUN, CRASHED, UNCHECKED, Attempt
 from .imports import Import, attempt_import
 from .models import Model
 from .samplers import SamplingCall
 from .sites import ResizeCall
+from .whole import Run, attempt_runs
 
 _MOST_WORKERS = 4
 _TASKS_EACH = 12
@@ -57,15 +58,28 @@ class Pool(Workers):
             status = CRASHED if engine in (engines.STOCK, engines.OURS) else CANNOT_RUN
             return Attempt(probe, status, str(crash))
 
+    def _on_model(self, function: Callable[..., Result], model: Model, argument: Any) -> Result:
+        if model.framework == "torch" and not isinstance(model.source, Path):
+            # The model's classes may exist only in this process.
+            return function(model.source, model.framework, argument)
+        return self.call(function, model.source, model.framework, argument)
+
     def attempt_import(self, model: Model, engine: str) -> Import:
         """Runs `imports.attempt_import`, in a worker unless the model is a torch object."""
-        arguments = model.source, model.framework, engine
-        if model.framework == "torch" and not isinstance(model.source, Path):
-            return attempt_import(*arguments)  # The model's classes may exist only in this process.
         try:
-            return self.call(attempt_import, *arguments)
+            return self._on_model(attempt_import, model, engine)
         except Crash as crash:
             return Import(engine, CRASHED, str(crash))
+
+    def attempt_runs(self, model: Model) -> Sequence[Run]:
+        """Runs `whole.attempt_runs` likewise. A large model may simply be too slow."""
+        try:
+            with self._progress("running the whole model", 1):
+                return self._on_model(attempt_runs, model, model.given)
+        except Hang as hang:
+            return [Run(UNCHECKED, cause=f"{hang}: give a smaller --input, or --no-run")]
+        except Crash as crash:
+            return [Run(CRASHED, cause=str(crash))]
 
     def each(
         self, title: str, task: Callable[[Pool, Item], Result], items: Sequence[Item]

@@ -57,7 +57,7 @@ def summary(findings: Sequence[Finding]) -> str:
 
 
 def whole_model(findings: Findings) -> list[str]:
-    """Returns the lines on the whole-model imports. Those that name an operator are indented."""
+    """Returns the lines on the whole model. Those that name an operator are indented."""
     lines = []
     for whole in (findings.stock, findings.ours):
         if whole.status == OK:
@@ -70,13 +70,16 @@ def whole_model(findings: Findings) -> list[str]:
         for blocker in whole.blockers:
             more = f" and {len(blocker.nodes) - 1} more" * (len(blocker.nodes) > 1)
             lines.append(f"  {blocker.operator} ({blocker.nodes[0]}{more}): {blocker.cause}")
+    for run in findings.runs:
+        error = f", worst error {number(run.error)}" * (run.error is not None)
+        lines.append(f"{run.title}: {run.status}{error}.")
     return [*map(one_line, lines), *(one_line(f"Note: {note}.") for note in findings.notes)]
 
 
 def model_record(findings: Findings) -> dict[str, Any]:
     """Returns the fields of the JSON report that concern the whole model."""
     imports = {"stock": asdict(findings.stock), "ours": asdict(findings.ours)}
-    return {"imports": imports, "notes": findings.notes}
+    return {"imports": imports, "runs": [*map(asdict, findings.runs)], "notes": findings.notes}
 
 
 def record(finding: Finding) -> dict[str, Any]:

@@ -1,8 +1,9 @@
-"""Runs the whole model once in its framework, to find shapes that depend on the data."""
+"""Runs a whole model in its framework, as is needed to find shapes that depend on the data."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -11,36 +12,45 @@ from ...frontends.extras import require
 
 
 def made_up(shape: Sequence[int], dtype: Any) -> np.ndarray:
-    """Returns a synthetic input: seeded noise for floats of two or more axes, else ones.
+    """Returns a synthetic input: seeded noise for floats or bytes of two or more axes, else ones.
 
     Ones are valid as tokens, masks and parameters.
     """
-    if np.dtype(dtype).kind == "f" and len(shape) > 1:
-        return np.random.default_rng(0).random(shape).astype(dtype)
+    dtype = np.dtype(dtype)
+    if len(shape) > 1 and (dtype.kind == "f" or dtype.name in ("int8", "uint8")):
+        noise = np.random.default_rng(0).random(shape)
+        return (noise if dtype.kind == "f" else 128 * noise).astype(dtype)
     return np.ones(shape, dtype)
+
+
+def onnx_feeds(inputs: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """Returns an array for the `Value` of each input. A length that is unknown is taken as 1."""
+    feeds = {}
+    for name, value in inputs.items():
+        dtype = require("onnx.helper", "onnx").tensor_dtype_to_np_dtype(value.element)
+        data = given[name] if hasattr(given.get(name), "shape") else value.data
+        shape = [1 if n is None else n for n in value.lengths or ()]
+        feeds[name] = made_up(shape, dtype) if data is None else np.asarray(data, dtype)
+    return feeds
+
+
+def with_outputs(model: Any, names: Collection[str]) -> Any:
+    """Returns a copy of an ONNX ``model`` whose outputs are the tensors ``names``."""
+    exposed = deepcopy(model)
+    del exposed.graph.output[:]
+    for name in names:
+        exposed.graph.output.add(name=name)
+    return exposed
 
 
 def observe_onnx(
     model: Any, inputs: Mapping[str, Any], given: Mapping, names: Collection[str], folder: str
 ) -> dict[str, Any]:
-    """Runs ``model`` and returns the `Value` of each tensor in ``names``.
+    """Runs ``model`` on `onnx_feeds`, and returns the `Value` of each tensor in ``names``."""
+    from .onnx_values import observed, run_onnxruntime
 
-    ``inputs`` has the `Value` of each graph input. A length that is still unknown is taken as 1.
-    """
-    from . import onnx_values as values
-
-    feeds = {}
-    for name, value in inputs.items():
-        dtype = values.onnx.helper.tensor_dtype_to_np_dtype(value.element)
-        data = given[name] if hasattr(given.get(name), "shape") else value.data
-        shape = [1 if n is None else n for n in value.lengths or ()]
-        feeds[name] = made_up(shape, dtype) if data is None else np.asarray(data, dtype)
-    exposed = values.onnx.ModelProto()
-    exposed.CopyFrom(model)
-    del exposed.graph.output[:]
-    exposed.graph.output.extend(values.onnx.ValueInfoProto(name=name) for name in names)
-    arrays = zip(names, values.run_onnxruntime(exposed, feeds, folder), strict=True)
-    return {name: values.observed(a) for name, a in arrays if isinstance(a, np.ndarray)}
+    arrays = run_onnxruntime(with_outputs(model, names), onnx_feeds(inputs, given), folder)
+    return {k: observed(a) for k, a in zip(names, arrays, strict=True) if isinstance(a, np.ndarray)}
 
 
 def observe_torch(program: Any, inputs: Mapping[str, Any]) -> dict[Any, int]:
@@ -61,6 +71,13 @@ def observe_torch(program: Any, inputs: Mapping[str, Any]) -> dict[Any, int]:
                     symbols[length.node.expr] = int(n)
             return result
 
+    run_program(Watcher, program, inputs)
+    return symbols
+
+
+def run_program(interpreter: Any, program: Any, inputs: Mapping[str, Any]) -> Any:
+    """Returns the results of the graph of ``program`` in a kind of ``torch.fx.Interpreter``."""
+    torch = require("torch", "torch")
     weights = {**program.constants, **program.state_dict}
     # A program may change its buffers and its inputs, which belong to the caller.
     arguments = [
@@ -69,5 +86,4 @@ def observe_torch(program: Any, inputs: Mapping[str, Any]) -> dict[Any, int]:
     ]
     copies = [x.clone() if type(x) is torch.Tensor else x for x in arguments]
     with torch.no_grad():
-        Watcher(program.graph_module).run(*copies, enable_io_processing=False)
-    return symbols
+        return interpreter(program.graph_module).run(*copies, enable_io_processing=False)

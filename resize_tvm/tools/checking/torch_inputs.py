@@ -55,7 +55,10 @@ def bind(program: Any, inputs: Mapping[str, Any], given: Mapping[str, Any]) -> S
 
 
 def _made_up(shape: Any, dtype: Any) -> Any:
-    array = made_up(shape, "float32" if dtype.is_floating_point else "int8")
+    array = made_up(
+        shape,
+        "float32" if dtype.is_floating_point else "uint8" if dtype == torch.uint8 else "int32",
+    )
     return torch.from_numpy(array).to(dtype)
 
 

@@ -99,7 +99,7 @@ def _call(node: Any, symbols: Symbols) -> ResizeCall | None:
 
 
 def _site(name: str, node: Any, symbols: Symbols, guards: Mapping[Guard, bool]) -> Site | None:
-    """Returns the site of ``node``. ``guards`` is the result of `_broken`."""
+    """Returns the site of ``node``. ``guards`` is the result of `broken_guards`."""
     if node.target.__name__ in TORCH_SAMPLERS:
         kind, tensors, keywords = torch_sampling(node.target.__name__, node.args, node.kwargs)
         shapes = [_resolved(_example(x).shape, symbols) for x in tensors]
@@ -115,7 +115,7 @@ def _site(name: str, node: Any, symbols: Symbols, guards: Mapping[Guard, bool]) 
     return Site(name, "torch", call)
 
 
-def _broken(program: Any, inputs: Mapping[str, Any], symbols: Symbols) -> dict[Guard, bool]:
+def broken_guards(program: Any, inputs: Mapping[str, Any], symbols: Symbols) -> dict[Guard, bool]:
     """Maps each guard of ``program`` to whether it is known to fail for ``symbols``."""
     lengths, guards = {}, {}
     for name, example in inputs.items():
@@ -141,7 +141,7 @@ def program_sites(
     check_names(given, inputs, inputs)
     symbols = bind(program, inputs, given)
     guards, names = (
-        _broken(program, inputs, symbols),
+        broken_guards(program, inputs, symbols),
         (*_RESIZES, *(TORCH_SAMPLERS if sampling else ())),
     )
 
