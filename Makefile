@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 PHOTO := from matplotlib import cbook; print(cbook.get_sample_data("grace_hopper.jpg", False))
 
 .PHONY: run test test-reference test-models test-peers test-peers-frameworks test-peers-vision
-.PHONY: test-peers-engines lint bench
+.PHONY: test-peers-engines test-peers-aarch64 lint bench
 
 run: $(VENV)/installed-plot
 	@mkdir -p out
@@ -27,7 +27,11 @@ test-reference:
 	$(VENV)/reference/bin/pytest tests/reference $(ARGS)
 
 # Runs libraries that are too large for `make test` and compares results. Each has its own venv.
-test-peers: test-peers-frameworks test-peers-vision test-peers-engines
+test-peers: test-peers-frameworks test-peers-vision test-peers-engines test-peers-aarch64
+
+# Links a whole model with TVM's aarch64 runtime. It needs g++-aarch64-linux-gnu and qemu-user.
+test-peers-aarch64: $(VENV)/installed-test
+	$(BIN)/python -m pytest tests/peers/test_aarch64.py $(ARGS)
 
 # TensorFlow, JAX and TFLite, about 2 GB. The quick suite uses their recorded results. To record again:
 # `PYTHONPATH=. .venv/frameworks/bin/python tests/support/peers.py`.

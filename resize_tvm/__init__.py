@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from .frontends.tflite_importer import from_tflite
     from .frontends.torch_importer import from_exported_program
     from .preprocess import Preprocess
+    from .preprocess.libraries.loading import load
     from .runtime.kernel import build
     from .tools.checking.findings import check
     from .tools.tuning.tuner import tune
@@ -35,6 +36,7 @@ __all__ = [
     "from_onnx",
     "from_tflite",
     "interpolate",
+    "load",
     "resize",
     "schedule",
     "topi",
@@ -51,12 +53,13 @@ _HOMES = {
     "from_onnx": "frontends.onnx_importer",
     "from_tflite": "frontends.tflite_importer",
     "interpolate": "frontends.interpolate",
+    "load": "preprocess.libraries.loading",
     "resize": "frontends.resize",
     "schedule": "backends.scheduling",
     "topi": "topi",
     "tune": "tools.tuning.tuner",
 }
-_RUN_FROM_THE_CACHE = ("Preprocess", "interpolate", "resize")
+_RUN_FROM_THE_CACHE = ("Preprocess", "interpolate", "load", "resize")
 """These import TVM, and check its release, only if they come to compile something."""
 _NEEDS = {"from_exported_program": "torch", "from_fx": "torch", "from_onnx": "onnx"}
 

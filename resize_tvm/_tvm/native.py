@@ -120,7 +120,7 @@ class CLibrary(NamedTuple):
     def functions(self) -> dict[str, tirx.PrimFunc]:
         functions = {name: _c_function(emit) for name, emit in self.emitters.items()}
         text = self.llvm_ir + _ATOMICS + _NO_MESSAGES
-        text += f"@statics = global [{self.static_bytes} x i8] zeroinitializer, align 64\n"
+        text += f"@statics = internal global [{self.static_bytes} x i8] zeroinitializer, align 64\n"
         for name, func in functions.items():
             text += f"declare i32 @{name}({', '.join(['i64'] * len(func.params))})\n"
         for name in (*functions, "statics"):

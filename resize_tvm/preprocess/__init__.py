@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from topi_ref.spec.axis import check_length
 
 from ..plan.recipe import Recipe
+from ..runtime.cache import compiler
 from .arguments import checked_recipes, for_labels
 from .geometry import Geometry
 from .images import Pixels, allocate, checked_box, image_size, is_mask, is_of, is_pil, read_image
@@ -132,6 +133,18 @@ class Preprocess:
         offset_x = columns.offset - columns.first - left * scale_x
         offset_y = rows.offset - rows.first - top * scale_y
         return Geometry(scale_x, scale_y, offset_x, offset_y)
+
+    def export(self, path: Any, target: Any = "llvm") -> None:
+        """Write a C library for images of every size to ``path``, and its header beside it.
+
+        ``path`` ends in ".so", or in ".o" for an object file. A bare "llvm" is this CPU. C callers
+        get the values that a PIL image does, and `resize_tvm.load` makes it a `Preprocess` again.
+        """
+        compiler()
+        from .libraries.exporting import export
+
+        shown = repr(Preprocess._of(self._pil_recipe))
+        export((self._pil_recipe, self._recipe), shown, path, target)
 
     def __repr__(self) -> str:
         given = self._recipe._asdict() | {"release": None}

@@ -15,7 +15,7 @@ from topi_ref.spec import MAX_ELEMENTS, check_shape
 from topi_ref.spec.axis import check_length
 
 from ..plan.recipe import Packing, Recipe
-from ..runtime.arrays import NumpyArrays, TorchTensors, check_room, kind_of
+from ..runtime.arrays import NumpyArrays, TorchTensors, check_room, is_of, kind_of
 from ..runtime.torch_checks import check_storage, refuse_transforms
 
 _MOST_CHANNELS = 4
@@ -47,11 +47,6 @@ class Pixels(NamedTuple):
         for index in np.ndindex(*self.array.shape[:-3]):
             frame = self.array[index]
             yield self._replace(array=frame, address=self.address + _address(frame) - origin)
-
-
-def is_of(value: Any, module: str, name: str) -> bool:
-    """Whether ``value`` is a ``module.name``. It does not import the module to find out."""
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def is_pil(image: Any) -> bool:

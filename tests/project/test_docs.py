@@ -2,23 +2,14 @@
 
 import re
 import shlex
-from pathlib import Path
 
 import pytest
+from pages import ROOT, blocks
 
 from resize_tvm import cli
 
-ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-
-
-def blocks(page, *languages):
-    """Fenced blocks, padded so that a line's number is the one it has in the page."""
-    text = page.read_text(encoding="utf-8")
-    for block in re.finditer(r"^```(\w*)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
-        if block[1] in languages:
-            yield "\n" * text.count("\n", 0, block.start(2)) + block[2]
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ LAYERS = [
 ]
 """From the bottom up. A part imports only itself and parts of lower layers."""
 USE_THE_REFERENCE = {"tools", "cli"}
-SHARED = ("arrays", "cache.store", "conventions", "sizes", "spec", "__file__")
+SHARED = ("arrays", "atomic", "cache.store", "conventions", "sizes", "spec", "__file__")
 """All of topi_ref that kernels may import. None of it computes a weight or an output."""
 
 
@@ -98,7 +98,7 @@ def test_the_reference_imports_only_numpy():
         (
             resize_tvm,
             "OptimizeResize Preprocess build check from_exported_program from_fx from_onnx "
-            "from_tflite interpolate resize schedule topi tune",
+            "from_tflite interpolate load resize schedule topi tune",
         ),
         (resize_tvm.topi, "choose_qparams resize resize1d resize2d resize3d"),
     ],
