@@ -114,7 +114,7 @@ class Preprocess:
             for frame in frames:
                 self._run(recipe, frame, address)
                 address += nbytes // (len(images) * len(frames))
-        return result.as_subclass(type(images[0])) if labels else result
+        return _as_mask(result, images) if labels else result
 
     def _recipe_for(self, image: Any) -> Recipe:
         if not is_pil(image):
@@ -171,6 +171,13 @@ def _result_shape(recipe: Recipe, pixels: Pixels, labels: bool) -> tuple[int, ..
     if recipe.layout == "CHW":
         return *leading, *channels, rows.length, columns.length
     return *leading, rows.length, columns.length, *channels
+
+
+def _as_mask(labels: Any, masks: Sequence[Any]) -> Any:
+    """Return uint8 ``labels`` with the class and the dtype of the ``masks`` that gave them."""
+    if len(dtypes := {mask.dtype for mask in masks}) > 1:
+        raise ValueError(f"masks of several dtypes make no batch: {sorted(map(str, dtypes))}")
+    return labels.to(*dtypes).as_subclass(type(masks[0]))
 
 
 def _boxes(box: Any, count: int) -> Sequence[Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from inspect import isfunction
+from inspect import isroutine
 from typing import Any
 
 import numpy as np
@@ -47,7 +47,7 @@ def _model(processor: Any) -> str:
 def steps_of(processor: Any) -> list[PixelValues]:
     """Return the processor as a step. Raises unless it is plain or is one of `_READ`."""
     kind = type(processor)
-    methods = [name for name, value in vars(kind).items() if isfunction(value)]
+    methods = [name for name, value in vars(kind).items() if isroutine(value)]
     plain = all(name.startswith(("__init__", "post_process")) for name in methods)
     if not (
         kind.__module__.startswith("transformers.models.")

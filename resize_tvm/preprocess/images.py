@@ -61,6 +61,8 @@ def image_size(image: Any) -> tuple[int, int]:
     """Return the height and the width of an image of any kind."""
     if is_pil(image):
         return image.height, image.width
+    if getattr(image, "ndim", 0) < 2:
+        raise TypeError(f"expected a PIL image, or an array or a tensor, not {image!r:.80}")
     channels_last = isinstance(image, np.ndarray) and image.ndim > 2
     height, width = image.shape[-3:-1] if channels_last else image.shape[-2:]
     return height, width
@@ -71,8 +73,9 @@ def read_image(image: Any, box: Any, recipe: Recipe) -> Pixels:
     if is_pil(image):
         return _read_pil(image, box, recipe)
     result, layout, array = "NumPy", "(..., height, width, channels)", image
+    labels = is_mask(image)
     if is_of(image, "torch", "Tensor"):
-        result, array = _read_tensor(image)
+        result, array = _read_tensor(image, labels)
         layout = "(..., channels, height, width)"
     elif not isinstance(image, np.ndarray) or kind_of(image) is not NumpyArrays:
         raise TypeError(
@@ -83,7 +86,7 @@ def read_image(image: Any, box: Any, recipe: Recipe) -> Pixels:
         raise ValueError(f"the image must be uint8, not {image.dtype}")
     if array.ndim < 2:
         raise ValueError(f"the image must be {layout}, not of shape {tuple(array.shape)}")
-    if array.ndim == 2 or is_mask(image):  # A mask has no axis of channels.
+    if array.ndim == 2 or labels:  # A mask has no axis of channels.
         array = array[..., None]
     elif result != "NumPy":
         array = array.swapaxes(-3, -1).swapaxes(-3, -2)
@@ -128,9 +131,13 @@ def _mode_to_read(image: Any, recipe: Recipe) -> str:
     return _READ_AS[mode]
 
 
-def _read_tensor(tensor: Any) -> tuple[str, Any]:
+def _read_tensor(tensor: Any, labels: bool) -> tuple[str, Any]:
     """Return a tensor's `Pixels.result`, and on the CPU a NumPy view, which is quicker to slice."""
     torch = sys.modules["torch"]
+    if labels and tensor.dtype != torch.uint8:
+        given, tensor = tensor, tensor.to(torch.uint8)
+        if not torch.equal(tensor.long(), given.long()) or given.is_floating_point():
+            raise ValueError("the labels of a Mask must be integers from 0 to 255")
     if is_of(tensor, "torchvision.tv_tensors", "TVTensor"):  # Its every attribute is slow.
         tensor = tensor.as_subclass(torch.Tensor)
     if tensor.dtype != torch.uint8:
