@@ -11,6 +11,7 @@ import numpy as np
 import topi_ref
 
 from ...frontends.interpolate import interpolate
+from ...frontends.resize import resize
 from ...preprocess import Preprocess
 from ...runtime.kernel import build
 from ...runtime.threads import limited
@@ -47,7 +48,7 @@ def allocating(case: Case, x: np.ndarray, settings: Settings) -> Runner:
     """Returns our call for ``case`` as users write it, which returns a new array."""
     source = _input(case, x, settings)
     if case.library != "torch":
-        return Runner(partial(build(case.spec, settings.target), x.reshape(case.spec.shape)))
+        return Runner(partial(resize, source, case.library, **case.keywords(case.library)))
     if case.has("via-float") or (case.quantized and isinstance(source, np.ndarray)):
         return Runner(partial(build(case.spec, settings.target), x))
     return like_torch(case, partial(interpolate, source, *case.arguments))

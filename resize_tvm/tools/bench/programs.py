@@ -41,20 +41,18 @@ def _resizer(library: str, ours: bool) -> Callable[[np.ndarray], Any]:
         import torch
 
         home: Any = import_module("resize_tvm") if ours else torch.nn.functional
-        resize = partial(home.interpolate, size=_SIZE, mode="bilinear", antialias=True)
-        return lambda x: resize(torch.from_numpy(x[None]).permute(0, 3, 1, 2))
-    if ours:
-        from topi_ref import conventions
-
-        build = import_module("resize_tvm").build
-        return lambda x: build(getattr(conventions, library)(x.shape, x.dtype, _SIZE))(x)
+        call = partial(home.interpolate, size=_SIZE, mode="bilinear", antialias=True)
+        return lambda x: call(torch.from_numpy(x[None]).permute(0, 3, 1, 2))
+    resize = import_module("resize_tvm").resize if ours else None
     if library == "pillow":
         from PIL import Image
 
+        if resize:
+            return lambda x: resize(Image.fromarray(x), "pillow", _SIZE)
         return lambda x: Image.fromarray(x).resize(_SIZE)
-    import cv2
-
-    return lambda x: cv2.resize(x, _SIZE)
+    if resize:
+        return lambda x: resize(x, "opencv", _SIZE)
+    return partial(import_module("cv2").resize, dsize=_SIZE)
 
 
 def _photographs(count: int) -> list[np.ndarray]:

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from statistics import median
+from typing import Any
 
 import numpy as np
 
+from topi_ref import Spec
+
 from ...runtime.kernel import build
-from ..timing import alternating, once
+from ..timing import once
 from .calls import allocating
 from .case import Case
 from .peers import library_of, library_runner
@@ -31,20 +34,15 @@ def _data(case: Case) -> np.ndarray:
     return photograph[:, 5 : 5 + height, 7 : 7 + width]
 
 
+@lru_cache(maxsize=1)
+def _lazy_kernel(spec: Spec) -> Callable[[], Any]:
+    return cache(partial(build, spec))
+
+
 def built(case: Case, x: np.ndarray, settings: Settings) -> Runner:
-    """Returns a runner whose first call includes `build`."""
-    kernel = cache(partial(build, case.spec, settings.target))
-    source = x.reshape(case.spec.shape)
+    """Returns a runner that includes `build`, unless the last one had the same case."""
+    kernel, source = _lazy_kernel(case.spec), x.reshape(case.spec.shape)
     return Runner(lambda: kernel()(source))
-
-
-def _mean_seconds(runners: list[Runner], repeated: bool = False) -> float:
-    seconds = 0.0
-    for runner in runners:
-        if repeated:
-            runner.call()
-        seconds += once(runner.call)[1]
-    return seconds / len(runners)
 
 
 def new_sizes(
@@ -56,23 +54,25 @@ def new_sizes(
 ) -> None:
     """Times one call for each of many sizes, beside the library and beside a repeat of our call.
 
-    The sides are within ``spread`` of the case's. As many rounds again come first, to load the
-    kernels. The first size of each round is checked afterwards.
+    The sides are within ``spread`` of the case's. Each call gets an input that was just written, as
+    a decoder's would be. As many rounds again come first, to load the kernels.
     """
+
+    def seconds(make: Any, sized: Case) -> float:
+        return once(make(sized, _data(sized), settings).call)[1]
+
     sides = [(round(side * (1 - spread)), round(side * (1 + spread))) for side in case.source]
     sizes = distinct_sizes(2 * settings.rounds * _SIZES_A_ROUND, *sides)
-    mine, theirs, again = (list[float]() for _ in range(3))
-    for turn in range(2 * settings.rounds):
-        sized = [replace(case, source=size) for size in sizes[turn :: 2 * settings.rounds]]
-        inputs = [(each, _data(each), settings) for each in sized]
-        runners, peers = ([make(*given) for given in inputs] for make in (ours, library_runner))
-        for times, calls in alternating([(mine, runners), (theirs, peers)], turn):
-            times.append(_mean_seconds(calls))
-        again.append(_mean_seconds(runners, repeated=True))
-        row.wrong = Reference(*inputs[0][:2]).fault(runners[0].result())
-        if row.wrong:
-            return
-    mine, theirs, again = (times[settings.rounds :] for times in (mine, theirs, again))
+    times = np.zeros((3, len(sizes)))
+    for k, size in enumerate(sizes):
+        sized = replace(case, source=size)
+        times[:, k] = [seconds(make, sized) for make in (library_runner, ours, ours)]
+        if k % _SIZES_A_ROUND == 0:
+            x = _data(sized)
+            row.wrong = Reference(sized, x).fault(ours(sized, x, settings).result())
+            if row.wrong:
+                return
+    theirs, mine, again = times.reshape(3, 2, settings.rounds, -1)[:, 1].mean(-1).tolist()
     row.seconds = median(mine)
     row.peers = {library_of(case): Ratio.of(theirs, mine), _REPEATED: Ratio.of(again, mine)}
     row.figures.append(Figure(f"beyond a {_REPEATED}", median(np.subtract(mine, again)), "s"))
