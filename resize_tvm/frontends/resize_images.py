@@ -12,6 +12,7 @@ from ..runtime import interpolate as runtime
 _AS_STORED = {
     **dict.fromkeys(("RGB", "YCbCr", "HSV", "LAB", "La"), "RGBX"),
     **{"LA": "RGBA", "PA": "RGBX", "1": "P"},
+    **dict.fromkeys(("I;16B", "I;16L", "I;16N"), "I;16"),
 }
 """For a mode that Pillow stores with spare bytes or bits, the mode that resizes those alike."""
 _MAPPED_AS = {1: "L", 2: "I;16", 4: "RGBX"}
@@ -33,7 +34,8 @@ def resize_image(
             f"the {convention} convention takes no PIL image of mode {mode}: "
             "pass numpy.asarray(image), or use the pillow convention"
         )
-    pixels = runtime.resize(stored_pixels(image), convention, args, kwargs)
+    source = stored_pixels(image)
+    pixels = runtime.resize(source, convention, args, kwargs).astype(source.dtype, copy=False)
     size = pixels.shape[1], pixels.shape[0]
     # Pasting copies whole rows, and Pillow's core asks only that the pixels are of one size.
     stored = _MAPPED_AS[pixels.strides[1]]

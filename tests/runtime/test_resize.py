@@ -46,7 +46,7 @@ MODES = ("1", "L", "LA", "La", "PA", "RGBX", "RGBa", "CMYK", "YCbCr", "HSV", "I"
 def test_a_pil_image_gives_pillows_image(mode, rng):
     image = Image.frombytes(mode, (97, 60), rng.bytes(97 * 60 * 4))
     image.info["icc_profile"] = b"a profile"
-    if mode.startswith("P"):
+    if mode == "P":
         image.putpalette(rng.bytes(768))
     if mode == "I":  # Pillow's sums of larger numbers overflow.
         image = Image.fromarray(np.asarray(image) >> 8)
@@ -87,8 +87,6 @@ assert resize_tvm.resize(x, "opencv", (70, 50)).all()
 assert resize_tvm.interpolate(x[None], (80, 5)).all()
 assert resize_tvm.Preprocess((70, 50), like="opencv")(x).all()
 """
-    exec(code)
-    check = """
-assert not {"tvm", "tvm_ffi", "ml_dtypes", "resize_tvm.backends"} & set(sys.modules)
-"""
-    finish(start_python(code + check))
+    finish(start_python(code))
+    loaded = finish(start_python(code + "print(*sys.modules)")).split()
+    assert not {"tvm", "tvm_ffi", "ml_dtypes", "resize_tvm.backends"} & set(loaded)
