@@ -11,11 +11,11 @@ from tvm import IRModule, tirx
 
 from .._tvm.expressions import Expr, int64, is_symbolic, plain, simplified, substituted
 from .extras import require
+from .interpolate import load_operator
 from .lengths import blaming
 from .torch_calls import node_label
 from .torch_guards import guards
 from .torch_importer import Importer
-from .torch_library import call_own_operator
 from .torch_programs import decomposed
 
 torch = require("torch", "torch")
@@ -46,7 +46,7 @@ def _resize(*args: Any, **kwargs: Any) -> Any:
     """``F.interpolate`` as our operator, for which the export adds no guard."""
     call = inspect.signature(F.interpolate).bind(*args, **kwargs)
     call.apply_defaults()
-    return call_own_operator(*call.args)
+    return load_operator().call_own_operator(*call.args)
 
 
 def _upsample(module: Any, input: Any) -> Any:
@@ -124,6 +124,7 @@ def from_fx(
     if not hasattr(model, "graph"):
         kind = type(model).__name__
         raise TypeError(f"from_fx takes what torch.fx.symbolic_trace returns, not {kind}")
+    load_operator()  # It names a torch that is too old.
     for name in custom_convert_map or ():
         if "." not in str(name):
             raise ValueError(f"custom_convert_map takes names such as 'relu.default', not {name!r}")

@@ -11,7 +11,8 @@ from ..runtime import interpolate as runtime
 from ..runtime.torch_checks import unsupported_torch
 
 
-def _torch_library() -> Any:
+def load_operator() -> Any:
+    """Returns the module that registers our torch operator. Raises for an unsupported torch."""
     try:
         from . import torch_library
     except (AttributeError, ImportError) as error:
@@ -24,7 +25,7 @@ def _torch_library() -> Any:
 _library = None
 if sys.modules.get("torch"):
     with suppress(ImportError):
-        _library = _torch_library()
+        _library = load_operator()
 
 
 def interpolate(
@@ -44,7 +45,7 @@ def interpolate(
     """
     corners, recompute = align_corners, recompute_scale_factor
     if hasattr(input, "__torch_function__"):
-        library = _torch_library() if _library is None else _library
+        library = load_operator() if _library is None else _library
         arguments = input, size, scale_factor, mode, corners, recompute, antialias
         if not isinstance(input, library.Tensor):  # a torch.fx proxy
             return library.record(*arguments)

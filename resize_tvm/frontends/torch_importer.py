@@ -16,6 +16,7 @@ from .broadcasting import agreeing
 from .copies import with_compilable_copies
 from .extras import require
 from .indexing import checked_indices
+from .interpolate import load_operator
 from .lengths import Context, blaming
 from .tensors import as_dtype, dtype_of, is_tensor, known_shape, shaped
 from .torch_calls import dtype_name, node_label
@@ -182,6 +183,7 @@ def from_exported_program(
     if not isinstance(exported_program, torch.export.ExportedProgram):
         kind = type(exported_program).__name__
         raise TypeError(f"from_exported_program takes what torch.export.export returns, not {kind}")
+    load_operator()  # It names a torch that is too old.
     refuse_frozen(exported_program, own := guards(exported_program))
     program = decomposed(exported_program, fully=run_ep_decomposition)
     # A decomposition loses the guards of a program that was loaded from a file, and may add some.
