@@ -13,7 +13,7 @@ import numpy as np
 from topi_ref import Spec
 
 from ...runtime.kernel import build
-from ..timing import once
+from ..timing import alternating, once
 from .calls import allocating
 from .case import Case
 from .peers import library_of, library_runner
@@ -63,16 +63,16 @@ def new_sizes(
 
     sides = [(round(side * (1 - spread)), round(side * (1 + spread))) for side in case.source]
     sizes = distinct_sizes(2 * settings.rounds * _SIZES_A_ROUND, *sides)
-    times = np.zeros((3, len(sizes)))
-    for k, size in enumerate(sizes):
-        sized = replace(case, source=size)
-        times[:, k] = [seconds(make, sized) for make in (library_runner, ours, ours)]
-        if k % _SIZES_A_ROUND == 0:
-            x = _data(sized)
-            row.wrong = Reference(sized, x).fault(ours(sized, x, settings).result())
-            if row.wrong:
-                return
-    theirs, mine, again = times.reshape(3, 2, settings.rounds, -1)[:, 1].mean(-1).tolist()
+    samples: dict[Any, list[Any]] = {(ours, ours): [], (library_runner,): []}
+    for turn in range(2 * settings.rounds):
+        block = [replace(case, source=size) for size in sizes[turn :: 2 * settings.rounds]]
+        for makers in alternating(list(samples), turn):
+            samples[makers].append([[seconds(make, sized) for make in makers] for sized in block])
+        x = _data(block[0])
+        row.wrong = Reference(block[0], x).fault(ours(block[0], x, settings).result())
+        if row.wrong:
+            return
+    (mine, again), (theirs,) = (np.mean(s[settings.rounds :], 1).T for s in samples.values())
     row.seconds = median(mine)
     row.peers = {library_of(case): Ratio.of(theirs, mine), _REPEATED: Ratio.of(again, mine)}
     row.figures.append(Figure(f"beyond a {_REPEATED}", median(np.subtract(mine, again)), "s"))
