@@ -149,6 +149,8 @@ HIDDEN = {
     "docstring": "def g(): pass\ng.__doc__ = 'K'\ndef f(): return int(g.__doc__)",
     "inner import": "helpers.k = K\ndef f():\n  from helpers import k\n  return k",
     "inner numpy": "def f():\n  import numpy.linalg as la\n  return la.norm([K])",
+    "dtype": "d = np.dtype('f4', metadata={'k': K})\ndef f(): return d.metadata['k']",
+    "locals": "helpers.k = K\ndef f():\n  import helpers\n  return locals()['helpers'].k",
     "own repr": "class I(int): __repr__ = lambda self: ''\ni = I(K)\ndef f(): return i + 0",
     "lru_cache": "g = lru_cache(lambda: 0)\ng.k = K\ndef f(): return g.k",
 }
@@ -166,6 +168,9 @@ OPAQUE = {
     "global generator": "def f(): return K + int(np.random.rand())",
     "passed library": "def g(m): return int(m.random.rand())\ndef f(): return K + g(np)",
     "folder": "def f(): return K + 0 * len(os.listdir())",
+    "no seed": "def f(): return K + int(np.random.default_rng().random())",
+    "base": "view = np.array([0, K])[:1]\ndef f(): return view.base[1]",
+    "registry": "import abc\nclass A(abc.ABC): pass\nA.register(int)\nf = lambda: A and K",
     "clock": "import time\ndef f(): return K + int(0 * time.time())",
     "device": "def f(): return K + len(open(os.devnull, 'rb').read())",
     "environment": "def f(): return os.environ.get('not set', K)",

@@ -17,6 +17,7 @@ only once it has run, so `memoize` checks those separately.
 
 from __future__ import annotations
 
+import abc
 import enum
 import hashlib
 import re
@@ -72,6 +73,8 @@ class Fingerprint:
     def __init__(self, value: Any) -> None:
         self.caches: list[Any] = []
         self._libraries: set[str] = set()
+        self._names: set[str] = set()
+        self._met_view = False
         self._seen: dict[int, tuple[int, Any]] = {}
         self._hash = hashlib.sha256(trusted.installation().encode())
         self._text(f"{np.get_printoptions()} {np.geterr()}")
@@ -79,6 +82,8 @@ class Fingerprint:
             self._add(value)
         except RecursionError as error:
             raise Opaque("a value that is nested too deeply") from error
+        if self._met_view and "base" in self._names:
+            raise Opaque("the base of an array")
         trusted.check_unpatched(self._libraries)
         self.key = self._hash.hexdigest()
 
@@ -101,6 +106,10 @@ class Fingerprint:
             return self._array(value)
         if isinstance(value, str):
             check_names(value)
+        if isinstance(value, np.dtype):
+            self._add(dict(value.metadata or {}))
+        if isinstance(value, types.CodeType):
+            self._names.update(value.co_names)
         if plain := next((base for base in _PLAIN if isinstance(value, base)), None):
             return self._text(plain.__repr__(value))  # type: ignore[call-arg]
         parts = [repr(value).encode()] if _STATELESS.fullmatch(repr(kind)) else self._parts(value)
@@ -116,8 +125,9 @@ class Fingerprint:
             raise Opaque("a tensor that requires gradients")
         if getattr(value, "is_quantized", False):
             self._array(value.dequantize())
-        self._add(_attributes(value))
-        self._text(f"{array.dtype!r} {array.shape} {array.strides} {array.flags.writeable}")
+        self._met_view |= array.base is not None
+        self._add((_attributes(value), array.dtype))
+        self._text(f"{array.shape} {array.strides} {array.flags.writeable}")
         self._hash.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
 
     def _parts(self, value: Any) -> list[Any]:
@@ -161,6 +171,8 @@ class Fingerprint:
         if isinstance(value, types.FunctionType):
             return [*named, value.__code__, value.__defaults__, value.__kwdefaults__, *reads(value)]
         if isinstance(value, type):
+            if isinstance(value, abc.ABCMeta) and abc._get_dump(value)[0]:  # type: ignore[attr-defined]
+                raise Opaque(f"the classes registered with {value.__name__}")
             return [*named, value.__bases__]
         raise Opaque(f"a {type(value).__qualname__}")
 
