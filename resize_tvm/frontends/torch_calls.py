@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..runtime import formats
+from ..plan import formats
 
 _MODES = {
     **{f"upsample_nearest{d}d": "nearest" for d in (1, 2, 3)},

@@ -43,8 +43,8 @@ from topi_ref.conventions import torch_rules
 from topi_ref.conventions.arguments import as_length
 from topi_ref.sizes import variable
 
+from ..plan.formats import FIRST, LAST, gives_channels_last, is_channels_last, overlooks_lone_batch
 from ..runtime import interpolate as runtime
-from ..runtime.formats import FIRST, LAST, gives_channels_last, is_channels_last
 from ..runtime.torch_checks import is_jit_tracing, refuse_jit_trace
 from .torch_calls import aten_name
 from .torch_recording import is_recording, record, torch_has_kernel
@@ -197,7 +197,8 @@ def _fake_backward(gradient: Any, lengths: Any, size: Any, scales: Any, mode: st
 
 
 def _like_result(x: Any, lengths: Sequence[Any], mode: str) -> Any:
-    return _empty(x, lengths, gives_channels_last(x.shape, x.stride(), mode == "area", True))
+    last = gives_channels_last(x.shape, x.stride(), mode == "area", overlooks_lone_batch())
+    return _empty(x, lengths, last)
 
 
 class Interpolate(_SingleLevelFunction):

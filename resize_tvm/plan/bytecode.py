@@ -70,6 +70,7 @@ class Header(NamedTuple):
     setup_scratch_bytes: Size
     run_scratch_bytes: Size
     threaded: Size
+    note: int
     setup: int
     run: int
     tables: int = 0
@@ -260,5 +261,6 @@ def _record(program: Program) -> list[Any]:
     run, run_scratch = encoded(program.run)
     setup_at = start + 8 * len(constants)
     run_at = setup_at + 8 * len(setup)
-    header = Header(table_bytes, setup_scratch, run_scratch, program.threaded, setup_at, run_at)
+    nbytes = table_bytes, setup_scratch, run_scratch
+    header = Header(*nbytes, program.threaded, program.note, setup_at, run_at)
     return [*header, *constants, *setup, *run]

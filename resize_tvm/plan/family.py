@@ -1,12 +1,12 @@
-"""A *family*: everything about a resize that its compiled code depends on, but not its sizes.
+"""A *family*: everything about a call that its compiled code depends on, but not its sizes.
 
-`family_of` splits a plan of numbers in two, and `Family.plan` puts it together again, with a symbol
-for each size. So photographs of all sizes are planned once::
+The sizes of a `Family` are the input's shape and strides, the strides of an ``out``, and the
+numbers that its ``resize`` leaves open. That is one of two things:
 
-    shape (1, 480, 640, 3)  ->  family (1, None, None, 3), sizes 480, 640, ...
-
-A number stays in the family if a planner does much better for knowing it, and a program meets few
-values of it: a length of 1, the channels of a pixel, a stride inside a pixel, a filter's taps.
+- A `Request` is a convention's arguments without the size. The convention then runs on symbols, so
+  a new size needs nothing of it.
+- `Passes` are those of an outline, a spec or a gradient, without their coordinate maps. They serve
+  what is not given by lengths alone, such as a scale factor or a box.
 """
 
 from __future__ import annotations
@@ -16,20 +16,37 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from topi_ref import conventions
 from topi_ref.conventions.formulas import Formula
 from topi_ref.sizes import Size
 from topi_ref.spec.lattice import Lattice
 from topi_ref.spec.rule import Rule
 
+from .formats import is_channels_last
 from .plan import MOST_UNROLLED, Pass, Plan
-from .program import Array, Knobs
+from .program import Array
 from .recipe import Packing, Recipe
 
-_MOST_CHANNELS = 64
-"""Inside a lone pass, a longer axis is more likely to be a width that stays than the channels."""
-_SHORT_STRIDE = 4
-_PACKED = "packed"
-"""Stands for the stride of an axis that leaves no gap after the axes inside it."""
+
+class Request(NamedTuple):
+    """A call of ``convention`` on an array of ``dtype``. ``given`` and ``named`` follow the size.
+
+    In a family it also has their ``types``, since each library has an enum whose member equals 3.
+    """
+
+    convention: str
+    dtype: Any
+    given: tuple[Any, ...]
+    named: tuple[tuple[str, Any], ...]
+    types: tuple[type, ...] = ()
+
+    def outline(self, shape: Sequence[Size], strides: Sequence[Size], size: Any) -> Any:
+        """The outline for an input with this ``shape`` and ``strides``, which may be symbols."""
+        named = dict(self.named)
+        if self.convention == "torch":
+            named.setdefault("channels_last", is_channels_last(shape, strides))
+        rule = getattr(conventions, self.convention).outline
+        return rule(shape, self.dtype, size, *self.given, **named)
 
 
 class PassFamily(NamedTuple):
@@ -43,44 +60,59 @@ class PassFamily(NamedTuple):
     formula: tuple[str, int] | None
     """The formula's name and its number of parameters."""
     listed: bool
-    transposes: tuple[Any, ...] | None
+    transposes: PassFamily | None
 
 
-class Family(NamedTuple):
-    """A `Plan` without its sizes, which None stands for. ``passes`` hold a `PassFamily`'s fields.
+class Passes(NamedTuple):
+    """A `Plan` without its sizes. After those come the addresses of each `Pass.listed`."""
 
-    ``knobs`` were tuned for one size, which the family then holds as ``fixed``. After its other
-    sizes come the addresses of the arrays that `Pass.listed` names.
-    """
-
-    shape: tuple[int | None, ...]
     dtype: str
-    passes: tuple[tuple[Any, ...], ...]
+    passes: tuple[PassFamily, ...]
     arithmetic: str
     fill: str
     out_dtype: str
-    strides: tuple[int | str | None, ...] | None
-    out_strides: tuple[int | str | None, ...] | None
     alpha: int | None
-    knobs: tuple[tuple[str, Any], ...]
-    fixed: tuple[int, ...]
-    size_count: int
 
-    def plan(self, sizes: Sequence[Size]) -> Plan:
-        """The plan with these ``sizes``, which may be symbols."""
-        numbers, addresses = iter(self.fixed or sizes), reversed(sizes)
-        passes = tuple(_pass(PassFamily(*each), numbers, addresses) for each in self.passes)
-        resized = {each.axis: each.n for each in passes}
-        shape = tuple(
-            resized[axis] if axis in resized else _or_next(n, numbers)
-            for axis, n in enumerate(self.shape)
-        )
+    @classmethod
+    def split(cls, plan: Plan) -> tuple[Passes, list[int], list[np.ndarray]]:
+        """Returns the family of ``plan``, its sizes, and the arrays that those point to."""
+        sizes: list[int] = []
+        arrays: list[np.ndarray] = []
+        passes = tuple([_pass_family(each, sizes, arrays) for each in plan.passes])
+        made = cls(plan.dtype, passes, plan.arithmetic, str(plan.fill), plan.out_dtype, plan.alpha)
+        return made, sizes + [array.ctypes.data for array in reversed(arrays)], arrays
+
+    def plan(self, shape: Sequence[Size], sizes: Sequence[Size]) -> Plan:
+        """The plan for an input of ``shape``, with the ``sizes`` that `split` gave or symbols."""
+        numbers, addresses = iter(sizes), reversed(sizes)
+        passes = tuple(_pass(each, shape[each.axis], numbers, addresses) for each in self.passes)
         values = self.arithmetic, float(self.fill), self.out_dtype
-        plan = Plan(shape, self.dtype, passes, *values, alpha=self.alpha)
-        return plan._replace(
-            strides=self.strides and _strides(self.strides, shape, numbers),
-            out_strides=self.out_strides and _strides(self.out_strides, plan.out_shape, numbers),
-        )
+        return Plan(tuple(shape), self.dtype, passes, *values, alpha=self.alpha)
+
+
+class Arrays(NamedTuple):
+    """What a family says of its arrays.
+
+    ``plain`` is false if the input must be copied, and ``plain_out`` says the same of an ``out``,
+    or is None without one. A new result has the memory ``format`` of `formats.result_order`.
+    ``strided`` allows a kernel to use a view in place.
+    """
+
+    rank: int
+    plain: bool = True
+    plain_out: bool | None = None
+    format: tuple[Any, ...] = ("any",)
+    strided: bool = True
+
+
+class Family(NamedTuple):
+    """``knobs`` were tuned for one size. The family then holds its first sizes as ``fixed``."""
+
+    resize: Request | Passes
+    arrays: Arrays
+    size_count: int
+    knobs: tuple[tuple[str, Any], ...] = ()
+    fixed: tuple[int, ...] = ()
 
 
 class PreprocessFamily(NamedTuple):
@@ -96,47 +128,10 @@ class PreprocessFamily(NamedTuple):
     size_count: int = 4
 
 
-def family_of(plan: Plan, knobs: Knobs) -> tuple[Family, list[int], list[np.ndarray]]:
-    """Splits ``plan``, which has no crop or epilogue. It runs at every new size, so it is terse.
-
-    Returns the family, the sizes, and the arrays whose addresses are among them.
-    """
-    sizes: list[int] = []
-    arrays: list[np.ndarray] = []
-    shape: list[Any] = list(plan.shape)
-    passes = tuple([_pass_family(each, sizes, arrays) for each in plan.passes])
-    innermost = -1 if passes else len(shape)
-    for each in plan.passes:
-        shape[each.axis] = None
-        innermost = max(innermost, each.axis)
-    for axis, n in enumerate(shape):
-        if n is None or n == 1 or axis == plan.alpha:
-            continue
-        if axis < innermost or (n > _MOST_CHANNELS and len(passes) < 2):
-            shape[axis] = None
-            sizes.append(n)
-    strides = plan.strides and _stride_family(plan.strides, plan.shape, sizes)
-    out_strides = plan.out_strides and _stride_family(plan.out_strides, plan.out_shape, sizes)
-    tuned, fixed = (tuple(sorted(knobs.items())), tuple(sizes)) if knobs else ((), ())
-    if fixed:
-        sizes = []
-    if arrays:
-        sizes += [array.ctypes.data for array in reversed(arrays)]
-    family = Family(
-        *(tuple(shape), plan.dtype, passes, plan.arithmetic, str(plan.fill), plan.out_dtype),
-        *(strides, out_strides, plan.alpha, tuned, fixed, len(sizes)),
-    )
-    return family, sizes, arrays
-
-
-def _or_next(number: int | None, sizes: Iterator[Size]) -> Size:
-    return next(sizes) if number is None else number
-
-
-def _pass_family(each: Pass, sizes: list[int], arrays: list[np.ndarray]) -> tuple[Any, ...]:
-    """Returns the fields of a `PassFamily`, and adds the numbers that they leave out to sizes."""
+def _pass_family(each: Pass, sizes: list[int], arrays: list[np.ndarray]) -> PassFamily:
+    """Returns the family of ``each``, and adds the numbers that it leaves out to ``sizes``."""
     rule, span, (origin, step, stretch, unit) = each.rule, each.span, each.lattice
-    sizes += each.n, each.m, origin, stretch, unit, each.shrinks
+    sizes += each.m, origin, stretch, unit, each.shrinks
     if step >= 0:  # A planner takes a step that is a symbol for one that runs forwards.
         sizes.append(step)
         step = None
@@ -152,12 +147,15 @@ def _pass_family(each: Pass, sizes: list[int], arrays: list[np.ndarray]) -> tupl
     if listed := bool(each.nudges or each.listed):
         arrays.append(each.listed_windows().data)
     forward = each.transposes and _pass_family(each.transposes, sizes, arrays)
-    return each.axis, rule, step, span, None if each.slack else 0, formula, listed, forward
+    slack = None if each.slack else 0
+    return PassFamily(each.axis, rule, step, span, slack, formula, listed, forward)
 
 
-def _pass(family: PassFamily, sizes: Iterator[Size], addresses: Iterator[Size]) -> Pass:
-    n, m, origin, stretch, unit, shrinks = (next(sizes) for _ in range(6))
-    step, span, slack = (_or_next(each, sizes) for each in (family.step, family.span, family.slack))
+def _pass(family: PassFamily, n: Size, sizes: Iterator[Size], addresses: Iterator[Size]) -> Pass:
+    m, origin, stretch, unit, shrinks = (next(sizes) for _ in range(5))
+    step, span, slack = (
+        next(sizes) if each is None else each for each in (family.step, family.span, family.slack)
+    )
     lattice = Lattice(origin, step, stretch, unit)
     made = Pass(family.axis, family.rule, n, m, lattice, span, shrinks, 0, m, slack)
     if family.formula:
@@ -167,30 +165,5 @@ def _pass(family: PassFamily, sizes: Iterator[Size], addresses: Iterator[Size]) 
         shape = (m,) if family.transposes else (m, 2)
         made = made._replace(listed=Array(shape, "int32", next(addresses)))
     if family.transposes:
-        made = made._replace(transposes=_pass(PassFamily(*family.transposes), sizes, addresses))
+        made = made._replace(transposes=_pass(family.transposes, m, sizes, addresses))
     return made
-
-
-def _stride_family(strides: Sequence[int], shape: Sequence[int], sizes: list[int]) -> tuple:
-    """Returns the strides from the innermost on, as `Family` holds them, and adds to sizes."""
-    kinds: list[int | str | None] = []
-    packed = 1
-    for stride, n in zip(strides[::-1], shape[::-1], strict=True):
-        if stride == packed or n == 1:
-            kinds.append(_PACKED)
-            stride = packed
-        elif abs(stride) <= _SHORT_STRIDE:
-            kinds.append(stride)
-        else:
-            kinds.append(None)
-            sizes.append(stride)
-        packed = stride * n
-    return tuple(kinds)
-
-
-def _strides(kinds: Sequence[Any], shape: Sequence[Size], sizes: Iterator[Size]) -> tuple:
-    strides, packed = [], 1
-    for kind, n in zip(kinds, shape[::-1], strict=True):
-        strides.append(packed if kind == _PACKED else _or_next(kind, sizes))
-        packed = strides[-1] * n
-    return tuple(strides[::-1])

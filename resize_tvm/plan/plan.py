@@ -160,6 +160,12 @@ class Plan(NamedTuple):
         values = spec.arithmetic, spec.fill, spec.out_dtype
         return cls(shape, spec.dtype, tuple(passes), *values, None, None, None, alpha)
 
+    def transposed(self, order: Sequence[int]) -> Plan:
+        """This dense plan, with its axes permuted to ``order``."""
+        passes = tuple(each._replace(axis=order.index(each.axis)) for each in self.passes)
+        alpha = None if self.alpha is None else order.index(self.alpha)
+        return self._replace(shape=tuple(self.shape[k] for k in order), passes=passes, alpha=alpha)
+
     def windowed(self, window: Mapping[int, tuple[Size, Size]]) -> Plan:
         """The plan of a crop of the result. ``window`` maps resized axes to ``(first, count)``."""
         ranges = [window.get(p.axis, (p.first, p.count)) for p in self.passes]

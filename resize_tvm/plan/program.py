@@ -103,6 +103,8 @@ class Program(NamedTuple):
     setup: tuple[Call, ...]
     run: tuple[Call, ...]
     threaded: Size = False
+    note: int = 0
+    """A number that the planner leaves for whoever runs the program."""
 
     @property
     def calls(self) -> tuple[Call, ...]:

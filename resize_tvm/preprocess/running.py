@@ -38,5 +38,6 @@ def _bound(family: PreprocessFamily, sizes: tuple[int, ...], array: Any, device:
     key = family, sizes, device, recent_thread_count()
     if (bound := recent.get(key)) is None:
         bound = processor_of(array, device).reshape(family, sizes)
-        return bound and recent.keep(key, bound)
+        if bound and recent.repeats(key):
+            recent.keep(key, bound)
     return bound

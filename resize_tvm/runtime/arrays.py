@@ -16,12 +16,11 @@ from topi_ref.conventions.torch_rules import QUANTIZED
 from topi_ref.spec import dtype_name
 
 from .._tvm.dtypes import itemsize
+from ..plan.formats import Order, is_dense
 from ..plan.plan import dense_strides
 from .dlpack import empty_on_gpu
 from .torch_checks import PER_TENSOR, refuse_jit_trace
 
-Order = tuple[int, ...]
-"""The axes of an array from outermost in memory to innermost."""
 _NEEDS_CONTIGUOUS = "a TVM or DLPack array must be contiguous, or a crop of a contiguous one"
 _SURELY_FITS = 2**24
 """The bytes of a result that is too small for `check_room` to be worth its time."""
@@ -42,18 +41,6 @@ class Layout(NamedTuple):
     plain: bool = True
     writable: bool = True
     rounded_down: bool = False
-
-    def is_dense(self, order: Order) -> bool:
-        """Whether the array is contiguous with its axes in ``order``."""
-        dense = dense_strides(self.shape, order)
-        if dense == self.strides:
-            return self.plain
-        wanted = zip(self.shape, self.strides, dense, strict=True)
-        return self.plain and all(n == 1 or stride == step for n, stride, step in wanted)
-
-    def order(self) -> Order:
-        """Return the axes, from the largest stride to the smallest."""
-        return tuple(sorted(range(len(self.shape)), key=lambda axis: -abs(self.strides[axis])))
 
     def extent(self) -> tuple[int, int]:
         """Return the range of bytes that the array spans, relative to its address."""
@@ -187,8 +174,7 @@ class TvmTensors:
     def allocator(
         like: Any, shape: Sequence[int], dtype: str, order: Order
     ) -> Callable[[Any], Any]:
-        wanted = Layout(tuple(shape), dense_strides(shape, order), dtype)
-        if not wanted.is_dense(tuple(sorted(order))):
+        if not is_dense(shape, dense_strides(shape, order), tuple(sorted(order))):
             raise ValueError(_NEEDS_CONTIGUOUS)
         if like.device.type == "cuda":
             return lambda x: empty_on_gpu(shape, dtype, x.device.index)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import atexit
-from collections.abc import Sequence
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -22,6 +22,7 @@ from ..backends.preprocessing import portable_preprocess, preprocess_program
 from ..devices.targets import host_target, is_cuda, parse_target
 from ..plan.family import Family, PreprocessFamily
 from ..plan.program import THREADS, Call, Program
+from ..plan.ways import ways
 from . import interpreter, pool
 
 __all__ = ["c_addresses", "host_target", "object_code"]
@@ -31,13 +32,16 @@ target_of = lru_cache(maxsize=16)(parse_target)
 
 
 def planned(
-    family: Family | PreprocessFamily, variables: Sequence[Size], target: Target
+    family: Family | PreprocessFamily, values: Mapping[Size, int], target: Target
 ) -> Program | None:
-    """Returns the program of ``family``. The first variable is the number of threads."""
-    threads, *sizes = variables
+    """Returns the program of ``family``. ``values`` has its variables, the threads first."""
+    threads, *sizes = values
     given = {} if is_cuda(target) else {THREADS: threads}
     if isinstance(family, Family):
-        return try_lower(family.plan(sizes), target, {**dict(family.knobs), **given})
+        for plan, way in ways(family, sizes, values):
+            if program := try_lower(plan, target, {**dict(family.knobs), **given}):
+                return program._replace(note=way.number())
+        return None
     if family.dense:
         return portable_preprocess(family.recipe, (sizes[0], sizes[1], family.packing.channels))
     height, width, row, plane = sizes

@@ -141,12 +141,27 @@ def _release() -> str | None:
     return None
 
 
-@lru_cache(maxsize=4)
-def _tuned_lengths(path: str, *version: int) -> set[tuple[int, ...]]:
-    """Return every winner's input shape, sorted. ``version`` only keys the cache."""
-    with _opened(path, writes=False) as db:
+@lru_cache(maxsize=1)
+def _tuned_shapes(second: int) -> set[tuple[int, ...]] | None:
+    """Return every winner's input shape, sorted, or None if the database cannot be read."""
+    if not os.access(path := database_path(), os.F_OK):
+        return set()
+    with suppress(OSError), _opened(path, writes=False) as db:
         rows = db.execute("SELECT DISTINCT shapes FROM winners").fetchall() if db else ()
         return {tuple(sorted(json.loads(shapes)[0])) for (shapes,) in rows}
+    return None
+
+
+forget_tuned_shapes = _tuned_shapes.cache_clear
+
+
+def may_be_tuned(shape: Sequence[int]) -> bool:
+    """Whether `tuned_knobs` is worth asking. Opening the file takes longer than a small resize.
+
+    A winner that another process saves is noticed within a second.
+    """
+    shapes = _tuned_shapes(int(time.monotonic()))
+    return shapes is None or (bool(shapes) and tuple(sorted(shape)) in shapes)
 
 
 def tuned_knobs(
@@ -167,13 +182,6 @@ def tuned_knobs(
         "WHERE target = ? AND shapes = ? AND threads IN (0, ?) ORDER BY threads DESC, saved DESC"
     )
     try:
-        # Opening the file takes longer than a small resize, so a cached set of shapes rules out
-        # most specs. It is not trusted for a fresh file, whose next write may not change its mtime.
-        found = os.stat(path)
-        if time.time() - found.st_mtime > 2:
-            tuned = _tuned_lengths(path, found.st_ino, found.st_mtime_ns, found.st_size)
-            if tuple(sorted(resize.shape)) not in tuned:
-                return {}
         spec = resize if isinstance(resize, Spec) else resize.spec()
         spec = spec.transposed(order) if order else spec
         with _opened(path, writes=False) as db:
@@ -204,6 +212,7 @@ class Records:
         columns = f"{table} ({_KEY}, knobs, share, release)"
         statement = f"INSERT OR REPLACE INTO {columns} VALUES (?, ?, ?, ?, ?, ?, ?)"
         self._execute(statement, json.dumps(trial.knobs, sort_keys=True), trial.share, _release())
+        forget_tuned_shapes()
 
     def trials(self) -> list[Trial]:
         """Return every trial, fastest first."""

@@ -1,31 +1,42 @@
 """torch's ``interpolate``, its gradient and every other library's resize, on arrays with memory.
 
-Each takes the same steps. The convention turns the arguments into an outline, and a `CachedCall`
-connects the arrays to the operator of its family (Note [Operator]). `recent` keeps the latest ones,
-so a call that repeats is only a lookup, an allocation and the kernel.
+Each call is looked up among the `recent` ones, and if it is there it costs only an allocation and
+the kernel. Otherwise it becomes a `Work`, which a `CachedCall` hands to the operator of its family
+(Note [Operator]).
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from numbers import Number
 from typing import Any
 
 import numpy as np
 
 from topi_ref import conventions
-from topi_ref.conventions import torch_rules
+from topi_ref.conventions import opencv_rules, pillow_rules, torch_rules
 
+from ..plan.family import Arrays, Family, Request
+from ..plan.formats import overlooks_lone_batch
 from ..plan.gradient import Gradient
 from .arrays import Kind, Layout, TorchTensors, check_room, find_kind, kind_of
-from .cached_call import CachedCall, Resize, recent
+from .cached_call import CachedCall, Work, described, recent
+from .database import may_be_tuned
 from .dlpack import through_dlpack
-from .formats import FIRST, LAST, gives_channels_last, is_channels_last
 from .operator import processor_of
 from .threads import recent_thread_count
 from .torch_checks import refuse_transforms
 
-_PLAIN = {int, float, bool, str, type(None)}
+_LONG = 2**20
+"""Shorter axes, in an array of fewer than `_MANY` elements, are far from every limit."""
+_MANY = 2**32
+_RELEASES = {"opencv": opencv_rules.installed_opencv, "pillow": pillow_rules.installed_pillow}
+"""The conventions of images, whose size is a width and a height."""
+_SIMPLE = (type(None), int, str)
+_checked: set[Any] = set()
+"""The families, with an image's channels, whose options the convention has accepted."""
 
 
 def _frozen(value: Any) -> Any:
@@ -38,14 +49,14 @@ def _frozen(value: Any) -> Any:
 def _is_constant(value: Any) -> bool:
     """Whether an argument is safe in a key. A tensor is hashed by identity, and can be changed."""
     if isinstance(value, tuple | list):
-        return _PLAIN.issuperset(map(type, value)) or all(map(_is_constant, value))
+        return all(map(_is_constant, value))
     return value is None or isinstance(value, Number | str | np.generic)
 
 
 def _call_for(
     x: Any, kind: Kind, frozen: Any, new_call: Callable[..., CachedCall], arguments: tuple
 ) -> CachedCall:
-    """Return the recent call whose arguments were ``frozen``, or ``new_call(x, *arguments)``."""
+    """Return the recent call whose arguments were ``frozen``, or else a ``new_call``."""
     key = kind.signature(x), frozen, new_call, recent_thread_count()
     try:
         call = recent.get(key)
@@ -53,7 +64,7 @@ def _call_for(
         return new_call(x, kind.layout(x), *arguments)
     if call is None:
         call = new_call(x, kind.layout(x), *arguments)
-        if _is_constant(arguments):
+        if recent.repeats(key) and _is_constant(arguments):
             recent.keep(key, call)
     return call
 
@@ -75,39 +86,82 @@ def interpolate(
     return _call_for(input, kind, frozen, _forward_call, arguments)(input)
 
 
-def _forward_call(x: Any, layout: Layout, *arguments: Any) -> CachedCall:
-    _, _, mode, _, _, antialias = arguments
-    quantized = getattr(x, "is_quantized", False)
+def _forward_call(x: Any, layout: Layout, size: Any, *others: Any) -> CachedCall:
+    scale_factor, mode, _, _, antialias = others
+    of_torch, rank = kind_of(x) is TorchTensors, len(layout.shape)
+    quantized = of_torch and x.is_quantized
     dtype = x.dtype if quantized else layout.dtype
-    last = layout.plain and is_channels_last(layout.shape, layout.strides)
-    outline = conventions.torch.outline(
-        layout.shape, dtype, *arguments, channels_last=last, device=_torch_device(layout)
-    )
-    # A CPU tensor is refused where torch would refuse it. torch needs no kernel for an empty batch
-    # or an antialiased copy, and we let nearest take integer masks, which torch wants as floats.
-    of_torch = layout.device == "cpu" and kind_of(x) is TorchTensors
-    needs_kernel = 0 not in layout.shape and (outline.axes or not antialias)
-    if of_torch and needs_kernel and (quantized or not mode.startswith("nearest")):
+    request = Request("torch", dtype, others, _device(layout), tuple(map(type, others)))
+    arrays = Arrays(rank, layout.plain, None, _torch_format(mode, rank, of_torch, quantized))
+    processor = processor_of(x, layout.device)
+    lengths = (size,) * (rank - 2) if type(size) is int else size
+    if scale_factor is None and _only_lengths_vary(layout.shape, layout.shape[2:], lengths, others):
+        out_shape = *layout.shape[:2], *lengths
+        work, resamples = _requested(request, arrays, layout, lengths, out_shape), True
+    else:
+        outline = request.outline(layout.shape, layout.strides, size)
+        work, resamples = described(outline, arrays, layout.strides, processor), bool(outline.axes)
+    # torch needs no kernel for an empty batch, or for an antialiased copy.
+    if of_torch and x.is_cpu and 0 not in layout.shape and (resamples or not antialias):
+        _check_kernel(dtype, quantized, rank, mode, bool(antialias))
+    return CachedCall(work, processor, x, layout)
+
+
+@lru_cache(maxsize=256)
+def _check_kernel(dtype: Any, quantized: bool, rank: int, mode: str, antialias: bool) -> None:
+    """Refuse what torch does, but let nearest take integer masks, which torch wants as floats."""
+    if quantized or not mode.startswith("nearest"):
         try:
-            torch_rules.check_kernel(dtype, len(layout.shape), mode, antialias)
+            torch_rules.check_kernel(dtype, rank, mode, antialias)
         except ValueError as error:
             raise ValueError(f"{error}: convert the tensor, or pass a NumPy array") from None
-    return _in_torchs_format(outline, x, layout, mode)
 
 
-def _torch_device(layout: Layout) -> str:
-    """Return the device whose torch kernels we follow. `CachedCall` refuses any other."""
-    return "cuda" if layout.device.startswith("cuda") else "cpu"
+def _device(layout: Layout) -> tuple[tuple[str, str], ...]:
+    """Return the argument that names the device whose torch kernels we follow."""
+    return () if layout.device == "cpu" else (("device", "cuda"),)
 
 
-def _in_torchs_format(resize: Resize, x: Any, layout: Layout, mode: str) -> CachedCall:
-    """Return the call of ``resize`` whose result has the memory format that torch's would."""
-    rank = len(layout.shape)
+def _torch_format(mode: str, rank: int, of_torch: bool, quantized: bool) -> tuple[Any, ...]:
     # torch pools a volume with its channels last only if it is quantized.
-    area = mode == "area" and not (rank == 5 and getattr(x, "is_quantized", False))
-    last = gives_channels_last(layout.shape, layout.strides, area, kind_of(x) is TorchTensors)
-    wanted = (LAST if last else FIRST)[rank]
-    return CachedCall(resize, processor_of(x, layout.device), x, layout, wanted=wanted)
+    area = mode == "area" and not (rank == 5 and quantized)
+    return "torch", area, of_torch and overlooks_lone_batch()
+
+
+def _only_lengths_vary(
+    shape: Sequence[int], resized: Sequence[int], lengths: Any, others: Sequence[Any]
+) -> bool:
+    """Whether a `Request` can resize the axes of length ``resized`` to ``lengths``.
+
+    It cannot if the convention might refuse the numbers or leave out an axis, if tuning may have a
+    winner for them, or if ``others`` hold more numbers, each of which would be another family.
+    """
+    if not isinstance(lengths, tuple | list) or not 0 < len(lengths) == len(resized):
+        return False
+    for n, m in zip(resized, lengths):  # noqa: B905
+        if type(m) is not int or not 0 < m < _LONG or not n < _LONG or n == m:
+            return False
+    for each in others:
+        if not isinstance(each, _SIMPLE):
+            return False
+    count = math.prod(shape)
+    return (
+        0 < count * math.prod(lengths) < _MANY * math.prod(resized)
+        and count < _MANY
+        and not may_be_tuned(shape)
+    )
+
+
+def _requested(
+    request: Request, arrays: Arrays, layout: Layout, size: Sequence[int], out_shape: tuple
+) -> Work:
+    sizes = *layout.shape, *layout.strides, *size
+    family = Family(request, arrays, len(sizes))
+    key = family, request.convention != "torch" and layout.shape[2:]
+    if key not in _checked:
+        request.outline(layout.shape, layout.strides, size)
+        _checked.add(key)
+    return Work(family, sizes, out_shape, layout.dtype)
 
 
 def interpolate_backward(
@@ -121,20 +175,22 @@ def interpolate_backward(
     channels_last: bool | None,
 ) -> Any:
     """Return the gradient of the input of `interpolate`, whose resized axes had ``lengths``."""
-    forward = size and tuple(size), scales and tuple(scales), mode, align_corners, None, antialias
-    arguments = tuple(lengths), forward, bool(channels_last)
+    others = scales and tuple(scales), mode, align_corners, None, antialias
+    arguments = tuple(lengths), size and tuple(size), others, bool(channels_last)
     return _call_for(gradient, kind_of(gradient), arguments, _backward_call, arguments)(gradient)
 
 
 def _backward_call(
-    gradient: Any, layout: Layout, lengths: tuple[int, ...], forward: tuple, last: bool
+    gradient: Any, layout: Layout, lengths: tuple[int, ...], size: Any, others: tuple, last: bool
 ) -> CachedCall:
-    shape, device = (*layout.shape[:2], *lengths), _torch_device(layout)
-    outline = conventions.torch.outline(
-        shape, layout.dtype, *forward, channels_last=last, device=device
-    )
+    shape, named = (*layout.shape[:2], *lengths), (("channels_last", last), *_device(layout))
+    outline = Request("torch", layout.dtype, others, named).outline(shape, layout.strides, size)
     check_room(gradient, shape, layout.dtype)  # A spec's window corrections take time to list.
-    return _in_torchs_format(Gradient(outline.spec()), gradient, layout, mode=forward[2])
+    format_ = _torch_format(others[1], len(shape), kind_of(gradient) is TorchTensors, False)
+    arrays = Arrays(len(shape), layout.plain, None, format_)
+    processor = processor_of(gradient, layout.device)
+    work = described(Gradient(outline.spec()), arrays, layout.strides, processor)
+    return CachedCall(work, processor, gradient, layout)
 
 
 def resize(x: Any, convention: str, given: tuple[Any, ...], named: dict[str, Any]) -> Any:
@@ -151,10 +207,18 @@ def resize(x: Any, convention: str, given: tuple[Any, ...], named: dict[str, Any
 def _resize_call(
     x: Any, layout: Layout, convention: str, names: tuple[str, ...], *values: Any
 ) -> CachedCall:
-    count = len(values) - len(names)
-    named = dict(zip(names, values[count:], strict=True))
-    outline = getattr(conventions, convention).outline(
-        layout.shape, layout.dtype, *values[:count], **named
-    )
-    row_major = tuple(range(len(layout.shape)))
-    return CachedCall(outline, processor_of(x, layout.device), x, layout, wanted=row_major)
+    shape, count = layout.shape, len(values) - len(names)
+    given, named = values[:count], dict(zip(names, values[count:], strict=True))
+    arrays = Arrays(len(shape), layout.plain, None, ("row-major",))
+    processor = processor_of(x, layout.device)
+    is_image = convention in _RELEASES and 0 < count < 5 and len(shape) <= 3
+    if is_image and _only_lengths_vary(shape, shape[1::-1], given[0], values[1:]):
+        # What is kept on disk must not outlive an upgrade of the library.
+        named["version"] = named.get("version") or _RELEASES[convention]()
+        types = tuple(map(type, values[1:]))
+        request = Request(convention, layout.dtype, given[1:], tuple(named.items()), types)
+        work = _requested(request, arrays, layout, given[0], (*given[0][::-1], *shape[2:]))
+    else:
+        outline = getattr(conventions, convention).outline(shape, layout.dtype, *given, **named)
+        work = described(outline, arrays, layout.strides, processor)
+    return CachedCall(work, processor, x, layout)

@@ -10,10 +10,12 @@ from topi_ref.spec import Spec
 
 from ..devices import driver
 from ..devices.targets import TargetLike, host_target, is_cuda, resolve_target
+from ..plan.family import Arrays
+from ..plan.plan import dense_strides
 from ..plan.program import Knobs
-from .arrays import NumpyArrays, TorchTensors, find_kind, kind_of
+from .arrays import Layout, NumpyArrays, TorchTensors, find_kind, kind_of
 from .cache import LlvmTarget
-from .cached_call import CachedCall, RecentCalls, Way, bind
+from .cached_call import CachedCall, RecentCalls, described
 from .cuda import device_code
 from .cuda.operator import Gpu, HostArrays
 from .dlpack import through_dlpack
@@ -41,7 +43,9 @@ class Kernel:
             check_runnable(target)
             self._processor = Cpu(LlvmTarget.of(target))
         if 0 not in spec.shape and 0 not in spec.out_shape:
-            bind(spec, Way(tuple(range(len(spec.shape)))), self._processor, knobs, fills=False)
+            dense = Arrays(len(spec.shape)), dense_strides(spec.shape)
+            work = described(spec, *dense, self._processor, knobs)
+            self._processor.reshape(work.family, work.sizes, fills=False)
 
     def __call__(self, x: Any, out: Any = None) -> Any:
         """Resize ``x`` into ``out``, or into a new array of the same library. Returns that."""
@@ -55,14 +59,21 @@ class Kernel:
         out_signature = None if out is None else kind_of(out).signature(out)
         key = kind.signature(x), out_signature, gpu, recent_thread_count()
         if (call := self._calls.get(key)) is None:
-            layout, processor = kind.layout(x), self._processor
-            if gpu:
-                processor = HostArrays(gpu, self.spec)
-            elif self._on_gpu and layout.device != "cpu":
-                processor = processor_of(x, layout.device)
-            call = CachedCall(self.spec, processor, x, layout, out, knobs=self._knobs)
+            call = self._new_call(x, kind.layout(x), out, gpu)
             self._calls.keep(key, call)
         return call(x, out)
+
+    def _new_call(self, x: Any, source: Layout, out: Any, gpu: driver.Device | None) -> CachedCall:
+        spec, processor = self.spec, self._processor
+        _check("the input", source, spec.shape, spec.dtype, "cpu" if gpu else processor.reads)
+        result = None if out is None else _checked_out(spec, x, source, out)
+        if self._on_gpu:
+            processor = HostArrays(gpu, spec) if gpu else processor_of(x, source.device)
+        # Host arrays go to a GPU and back in one copy, so they must be dense.
+        arrays = Arrays(len(spec.shape), source.plain, result and result.plain, strided=not gpu)
+        strides = source.strides + (result.strides if result else ())
+        work = described(spec, arrays, strides, processor, self._knobs)
+        return CachedCall(work, processor, x, source, result)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The process that loads the kernel may run on another CPU.
@@ -71,6 +82,27 @@ class Kernel:
 
     def __repr__(self) -> str:
         return f"<{self._target.kind.name} kernel of {self.spec}>"
+
+
+def _check(what: str, layout: Layout, shape: tuple[int, ...], dtype: str, device: str) -> None:
+    if layout.shape != shape:
+        raise ValueError(f"{what} has shape {layout.shape}, but the kernel is for {shape}")
+    if layout.dtype != dtype:
+        raise ValueError(f"{what} has dtype {layout.dtype}, but the kernel is for {dtype}")
+    if device not in (layout.device, layout.device.partition(":")[0]):
+        raise ValueError(f"{what} is on {layout.device}, but the kernel runs on {device}")
+
+
+def _checked_out(spec: Spec, x: Any, source: Layout, out: Any) -> Layout:
+    if (kind := kind_of(out)) is not kind_of(x):
+        raise TypeError(f"out is a {type(out).__name__}, but the input is a {type(x).__name__}")
+    result = kind.layout(out)
+    _check("out", result, spec.out_shape, spec.out_dtype, source.device)
+    if not result.writable:
+        raise ValueError("out is read-only")
+    if any(n > 1 and not step for n, step in zip(result.shape, result.strides, strict=True)):
+        raise ValueError("out is broadcast, so its elements overlap each other")
+    return result
 
 
 def _unpickle(spec: str, target: str) -> Kernel:

@@ -20,7 +20,7 @@ from __future__ import annotations
 import ctypes
 import marshal
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, lru_cache, partial
 from importlib import import_module
 from typing import Any, NamedTuple, Protocol
@@ -76,18 +76,21 @@ class Bound(Protocol):
     def nbytes(self) -> int:
         """The size of its tables."""
 
+    @property
+    def note(self) -> int:
+        """Its `Program.note`."""
+
     def run(self, x: int, y: int) -> None: ...
 
 
 class Reshaped:
     """A `Bound` on this CPU, which owns the ``record`` of its calls and tables."""
 
-    __slots__ = ("_native", "nbytes", "record", "threaded")
+    __slots__ = ("_native", "nbytes", "note", "record", "threaded")
 
     def __init__(self, record: int, native: Interpreter) -> None:
         self._native, self.record = native, record
-        header = _HeaderWords.from_address(record)
-        self.nbytes, self.threaded = header[0], header[3]
+        self.nbytes, _, _, self.threaded, self.note, *_ = _HeaderWords.from_address(record)[:]
 
     def header(self) -> Header:
         return Header(*_HeaderWords.from_address(self.record))
@@ -173,16 +176,17 @@ class Operator:
 
     def _path(self, sizes: Sequence[int]) -> bytecode.Path:
         variables = variables_of(self.family)
-        return path_taken(self._program, dict(zip(variables, sizes, strict=True)))
+        values = dict(zip(variables, sizes, strict=True))
+        return path_taken(partial(self._program, values), values)
 
     def _call(self, key: str, sizes: Sequence[int]) -> Call:
         program = self._path(sizes).program
         assert program
         return next(call for call in with_copies(program).calls if call.key == key)
 
-    def _program(self) -> Program | None:
+    def _program(self, values: Mapping[Any, int]) -> Program | None:
         target = compiler().target_of(self.target)
-        return compiler().planned(self.family, variables_of(self.family), target)
+        return compiler().planned(self.family, values, target)
 
     def _address(self, key: str, find_call: Callable[[], Call]) -> int:
         return routine_address(key, self.target, find_call)
@@ -224,6 +228,8 @@ class Cpu:
 
 def processor_of(x: Any, device: str) -> Processor:
     """Returns the processor for the array ``x``, which is on ``device``."""
-    if device.startswith("cuda"):
-        return preparing.run(import_module, ".cuda.operator", __package__).Gpu.holding(x)
-    return Cpu(this_cpu())
+    if device == "cpu":
+        return Cpu(this_cpu())
+    if not device.startswith("cuda"):
+        raise ValueError(f"the input is on {device}, but kernels run on cpu or cuda")
+    return preparing.run(import_module, ".cuda.operator", __package__).Gpu.holding(x)

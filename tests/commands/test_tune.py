@@ -23,6 +23,7 @@ from resize_tvm.cli import tune as command
 from resize_tvm.cli import tune_report
 from resize_tvm.devices.targets import host_target
 from resize_tvm.runtime import cached_call, operator
+from resize_tvm.runtime import interpolate as runtime
 from resize_tvm.runtime.cached_call import forget_plans
 from resize_tvm.runtime.database import Trial, tuned_knobs
 from resize_tvm.tools.tuning import measure, tuner, workloads
@@ -113,21 +114,21 @@ def test_a_winner_is_used_with_no_further_step(space, monkeypatch):
         used.append(knobs)
         return lower(spec, target, knobs)
 
-    def family(plan, knobs, family_of=cached_call.family_of):
-        used.append(knobs)
-        return family_of(plan, knobs)
+    def reshape(self, family, sizes, fills=True, real=operator.Cpu.reshape):
+        used.extend([dict(family.knobs)] * fills)
+        return real(self, family, sizes, fills)
 
     x, knobs, used = noise(SPEC), sample(space, 2)[1], []
     resize_tvm.interpolate(x, (40, 96))
     conclude(space, local_records(), DEFAULT, [(knobs, Timing([0.5] * FINAL_ROUNDS))])
-    monkeypatch.setattr(cached_call, "family_of", family)
+    monkeypatch.setattr(operator.Cpu, "reshape", reshape)
     monkeypatch.setattr(linked, "try_lower", spy)
     assert_matches(resize_tvm.interpolate(x, (40, 96)), x, SPEC)
     assert_matches(resize_tvm.build(SPEC)(x), x, SPEC)
     floor = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
     model, _ = resize_model(SPEC.shape, sizes=SPEC.out_shape, **floor)
     resize_tvm.OptimizeResize("llvm")(resize_tvm.from_onnx(model))
-    assert used == [knobs] * 4  # `build` looks when it compiles, and at the first call.
+    assert used == [knobs] * 3
 
 
 @pytest.mark.exhaustive
@@ -225,7 +226,9 @@ def test_shapes_name_the_specs_that_interpolate_looks_up(monkeypatch):
         return {}
 
     monkeypatch.setattr(cached_call, "tuned_knobs", look_up)
-    monkeypatch.setattr(operator.Cpu, "reshape", lambda *_: mock.Mock(nbytes=0))
+    for module in (cached_call, runtime):
+        monkeypatch.setattr(module, "may_be_tuned", lambda _: True)
+    monkeypatch.setattr(runtime, "CachedCall", lambda *_: mock.Mock(nbytes=0))
     monkeypatch.setattr(cached_call.recent, "keep", lambda *_: None)
     forget_plans()
     x = np.zeros((1, 9, 11, 3), "uint8").transpose(0, 3, 1, 2)

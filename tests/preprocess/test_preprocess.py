@@ -121,7 +121,8 @@ def test_a_list_is_one_batch():
 def test_a_cpu_without_row_kernels(monkeypatch):
     monkeypatch.undo()
     with as_host(Target({"kind": "llvm", "mcpu": "generic"})):
-        check(Image.fromarray(x := photo(30, 20)), x, {**LETTERBOX, "size": (20, 31)})
+        for _ in range(3):
+            check(Image.fromarray(x := photo(30, 20)), x, {**LETTERBOX, "size": (20, 31)})
         assert [family.dense for family, *_ in running.recent] == [True]
 
 

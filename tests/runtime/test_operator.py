@@ -6,6 +6,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from guarded import guarded
 
 from resize_tvm import interpolate
@@ -16,7 +17,7 @@ from resize_tvm.plan.program import Array, Program
 from resize_tvm.runtime import cached_call, threads
 from resize_tvm.runtime.cache import this_cpu
 from resize_tvm.runtime.database import Machine, Records, Trial
-from resize_tvm.runtime.operator import Cpu, Operator, variables_of
+from resize_tvm.runtime.operator import Cpu, Operator
 from topi_ref import assert_matches, conventions
 from topi_ref.sizes import equal, maximum, minimum, select
 
@@ -77,15 +78,39 @@ def test_nearby_sizes_and_scales_share_a_path(planned):
     assert planned == []
 
 
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("mode", ["nearest", "bilinear"])
+def test_a_path_is_right_for_every_layout_that_passes_its_guards(mode, rng):
+    """Small lengths make strides equal by chance, and axes of length 1 have any stride."""
+    for _ in range(150):
+        shape = [
+            int(rng.choice(lengths)) for lengths in ((1, 2), (1, 3, 5), (1, 3, 70), (1, 3, 70))
+        ]
+        order = [(0, 1, 2, 3), (0, 2, 3, 1), (3, 1, 0, 2)][rng.integers(3)]
+        gaps = rng.integers(0, 2, 4) * rng.integers(0, 2)
+        whole = torch.randint(0, 256, [shape[k] + gaps[k] for k in order], dtype=torch.uint8)
+        x = whole.permute(*np.argsort(order))[tuple(map(slice, shape))]
+        size = rng.choice([2, 3, 94], 2).tolist()
+        got, want = interpolate(x, size, mode=mode), F.interpolate(x, size, mode=mode)
+        assert got.stride() == want.stride() or 1 in got.shape
+        spec = conventions.torch(shape, "uint8", size, mode=mode, channels_last=_is_last(x))
+        assert_matches(got, x, spec)
+
+
+def _is_last(x):
+    return x.is_contiguous(memory_format=torch.channels_last)
+
+
 def test_the_oldest_calls_make_room(monkeypatch):
     cached_call.forget_plans()
     x = np.zeros((1, 1, 33, 200), "uint8")
-    for width in range(70, 270):
-        interpolate(x, (20, width), mode="bilinear")
-    widths = [call.resize.out_shape[3] for call in cached_call.recent.values()]
-    assert widths == list(range(270 - 128, 270))
+    for width in range(201, 401):
+        for _ in range(3 if width < 400 else 1):  # A call that comes only once is not kept.
+            interpolate(x, (20, width), mode="bilinear")
+    widths = [call.work.out_shape[3] for call in cached_call.recent.values()]
+    assert widths == list(range(400 - 128, 400))
     monkeypatch.setattr(cached_call, "_MOST_BYTES", 1)
-    interpolate(x, (20, 70), mode="bilinear")
+    interpolate(x, (20, 400), mode="bilinear")
     assert len(cached_call.recent) == 1
 
 
@@ -108,8 +133,8 @@ def test_the_interpreter_does_the_arithmetic_of_the_planner():
         return select(both, a // b, 5 - a) * minimum(a, 2) + (maximum(a, b) & -4)
 
     class Probe(Operator):
-        def _program(self):
-            _, a, b, *_ = variables_of(self.family)
+        def _program(self, values):
+            _, a, b, *_ = values
             ends = Array((), "uint8"), Array((), "uint8")
             return None if a > 10 else Program(*ends, (), (), arithmetic(a, b))
 

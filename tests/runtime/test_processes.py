@@ -222,7 +222,7 @@ def resident():
     return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 def calls(count, sizes):
     for k in range(count):
-        resize_tvm.interpolate(x[:, :, :9, :80], (5, 70 + k % sizes), mode="bilinear")
+        resize_tvm.interpolate(x[:, :, :9, :80], (5, 70 + k // 3 % sizes), mode="bilinear")
     return resident()
 for sizes in (1, 3000):  # one cached call, then more than are kept
     before = calls(6000, sizes)

@@ -155,7 +155,7 @@ def test_a_spawned_data_loader_worker_gets_one_thread(monkeypatch):
 def test_a_repeated_call_follows_a_change_of_the_thread_count(call, monkeypatch):
     monkeypatch.setattr(threads, "thread_count", lambda: threads._state.limit)
     cached_call.forget_plans()
-    for count in (1, 4, 1):
+    for count in (1, 1, 1, 4, 4, 4, 1):
         with threads.limited(count):
             call(np.zeros((700, 500, 3), "uint8"))
     kept = [getattr(each, "bound", each) for each in cached_call.recent.values()]

@@ -11,6 +11,7 @@ from tvm import te, tirx
 from resize_tvm.backends.scheduling import schedule
 from resize_tvm.compute.qparams import choose_qparams
 from resize_tvm.devices.targets import cuda_target
+from resize_tvm.plan.formats import is_dense
 from resize_tvm.plan.program import Array, Call
 from resize_tvm.runtime import threads
 from resize_tvm.runtime.arrays import kind_of
@@ -46,8 +47,9 @@ class QparamsKernel:
     def __init__(self, like: Any, dtype: Any = "quint8", **options: Any) -> None:
         self.kind = kind = kind_of(like)
         layout, self.signature = kind.layout(like), kind.signature(like)
+        x_rank = len(layout.shape)
         device = layout.device.partition(":")[0]
-        if device not in ("cpu", "cuda") or not layout.is_dense(tuple(range(len(layout.shape)))):
+        if device not in ("cpu", "cuda") or not is_dense(*layout[:2], tuple(range(x_rank))):
             raise ValueError("the tensor must be contiguous, and on the CPU or a CUDA device")
         routine = ChooseQparams(
             "llvm" if device == "cpu" else "cuda",

@@ -15,7 +15,7 @@ from __future__ import annotations
 
 import ctypes
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -29,7 +29,7 @@ from ...plan.family import Family, PreprocessFamily
 from ...plan.program import Array, Call, Program
 from ..cache import compiler, this_cpu
 from ..database import target_key
-from ..operator import Bound, Operator, Reshaped, variables_of
+from ..operator import Bound, Operator, Reshaped
 from . import device_code
 from .code import launches
 from .launching import Place, keep_for_graph, lasting_tables
@@ -58,16 +58,16 @@ class GpuOperator(Operator):
     def _extended(self, stored: bytes, sizes: Sequence[int]) -> bytes:
         return self._with_path(stored, sizes)
 
-    def _program(self) -> Program | None:
+    def _program(self, values: Mapping[Any, int]) -> Program | None:
         target = cuda_target(self.arch)
-        program = compiler().planned(self.family, variables_of(self.family), target)
+        program = compiler().planned(self.family, values, target)
         if program is None:
             return None
         run = []
         for launch in launches(program, target):
             given = [each if isinstance(each, Array) else each.value for each in launch.arguments]
-            values = {str(k): v for k, v in enumerate([*launch.grid, *launch.block, *given])}
-            run.append(Call(DeviceKernel(launch.source, launch.name), values))  # type: ignore[arg-type]
+            named = {str(k): v for k, v in enumerate([*launch.grid, *launch.block, *given])}
+            run.append(Call(DeviceKernel(launch.source, launch.name), named))  # type: ignore[arg-type]
         return program._replace(run=tuple(run))
 
     def _address(self, key: str, find_call: Callable[[], Call]) -> int:
@@ -96,6 +96,7 @@ class Launches:
 
     def __init__(self, host: Reshaped, kernels: Sequence[DeviceKernel], place: Place) -> None:
         self._host, self._place, self._header = host, place, host.header()
+        self.note = host.note
         self.nbytes, self._launches = host.nbytes, list[_Launch]()
         first = host.record + self._header.run
         words = (ctypes.c_int64 * ((self._header.tables - first) // 8)).from_address(first)[:]
@@ -167,10 +168,10 @@ class HostArrays(Gpu):
     def reshape(
         self, family: Family | PreprocessFamily, sizes: Sequence[int], fills: bool = True
     ) -> Bound | None:
-        assert isinstance(family, Family)
-        if family.strides or family.out_strides or not (there := super().reshape(family, sizes)):
+        if (there := super().reshape(family, sizes)) is None:
             return None
-        return _ThereAndBack(there, self._device, self._x_bytes, self._y_bytes, there.nbytes)
+        nbytes = self._x_bytes, self._y_bytes, there.nbytes
+        return _ThereAndBack(there, self._device, *nbytes, there.note)
 
 
 class _ThereAndBack(NamedTuple):
@@ -179,6 +180,7 @@ class _ThereAndBack(NamedTuple):
     x_bytes: int
     y_bytes: int
     nbytes: int
+    note: int
 
     def run(self, x: int, y: int) -> None:
         source, result = (driver.Memory(self.device, n) for n in (self.x_bytes, self.y_bytes))
