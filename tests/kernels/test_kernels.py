@@ -223,14 +223,12 @@ def test_int32_and_float64_keep_what_float32_would_lose():
 
 @pytest.mark.skipif(not available(HOST), reason="this CPU has no row kernels")
 @pytest.mark.parametrize(
-    ("size", "between"),
-    [((9, 4, 33), (5, 4, 33)), ((4, 3, 9), (5, 3, 9)), ((1, 5, 19), (1, 6, 20))],
+    ("size", "mode", "kernels"),
+    [((9, 4, 33), "trilinear", 2), ((4, 3, 9), "trilinear", 1), ((9, 4, 33), "nearest", 1)],
 )
-def test_three_axes_take_two_kernels_and_the_smaller_temporary(size, between, rng):
-    spec = conventions.torch((1, 2, 5, 6, 20), "float32", size, mode="trilinear")
-    first, second = lower(spec, HOST).run
-    assert type(first.routine) is type(second.routine) is RowKernel
-    assert first.arguments["y"].shape[2:] == between
+def test_three_axes_take_two_kernels_only_to_enlarge(size, mode, kernels, rng):
+    spec = conventions.torch((1, 2, 5, 6, 20), "float32", size, mode=mode)
+    assert [type(call.routine) for call in lower(spec, HOST).run] == [RowKernel] * kernels
     x = random_data(rng, spec)
     check(run_guarded(resize_tvm.build(spec), x), x, spec)
 

@@ -12,7 +12,7 @@ from tools import finish, start_python
 import resize_tvm
 from resize_tvm._tvm import lowering, versions
 from resize_tvm.frontends import extras
-from resize_tvm.kernels.cpu.rows import NumberRows
+from resize_tvm.kernels.cpu.needed_rows import NumberRows
 from resize_tvm.plan.program import Call
 from resize_tvm.runtime import cache, compiling, host, threads
 from resize_tvm.runtime.kernel import Kernel

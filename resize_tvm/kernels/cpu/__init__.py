@@ -4,13 +4,15 @@ A *row kernel* runs a vertical pass, a horizontal pass or both, a few rows at a 
 intermediate rows stay in the cache. Start with `rows`, which emits its outer loops.
 
     planning       plan             splits a `Plan` into row kernels
+                   means            restates exact halving and global pools
                    kernel_planner   chooses one kernel's variant, and its arguments
                    layouts          views a tensor as planes, rows, pixels and channels
                    horizontal       the cost model that picks the horizontal pass
-    emitting       rows, output     the loops over rows, and the epilogue
-                   blend            the vertical pass; the horizontal one for many channels
+    emitting       rows, output     the loops over rows, with `needed_rows`; the epilogue
+                   blend, depth     the vertical pass; the horizontal one for many channels
                    permute          the usual horizontal pass, with its tables in `segments`
-                   transposed       the horizontal pass for large reductions of uint8
+                   transposed       the horizontal pass for large reductions in fixed point
+                   windows          two more, for large reductions in floating point
     arithmetic     sums, fixed, two_pass, lerp
     primitives     vectors, isa
 

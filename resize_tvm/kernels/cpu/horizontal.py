@@ -22,7 +22,7 @@ from ...plan.plan import MOST_UNROLLED, Pass
 from .blend import blend_cost
 from .fixed import FixedSums, in_quads
 from .permute import Permute
-from .segments import SUBPIXELS, lanes_used, permute_cost
+from .segments import NEVER, SUBPIXELS, lanes_used, permute_cost
 from .sums import RealSums, Sums
 from .transposed import MOST_CHANNELS, Transposed, transposed_cost
 from .windows import PIXEL, Dot, Pixelwise, pixelwise_cost
@@ -54,35 +54,55 @@ def distance_of(each: Pass) -> Size:
 
 
 def candidates_for(
-    sums: Sums, each: Pass, channels: Size, rows: Size, fused: bool = False
+    sums: Sums, each: Pass, channels: Size, fused: bool = False
 ) -> tuple[Candidate, ...]:
-    """Returns the candidates for a pass over ``rows`` rows, the cheapest first.
+    """Returns the ways to make the pass. The last is the one for the largest reductions.
 
-    If the ratio is symbolic they cannot be sorted, and the last is the one for the largest
-    reductions. Each then becomes a kernel in the compiled model, so only a few are offered.
+    With a symbolic ratio each becomes a kernel in a compiled model, so only a few are offered.
     ``fused`` says that the pass also computes the vertical one, on the samples that it loads.
     """
     if not is_known(channels) or channels * itemsize(sums.sample) >= 2 * sums.picker.unit:
         return (Candidate(0, None),)
-    steps = ceil_div(each.width if is_known(each.n) else each.span, sums.taps)
-    many_rows = not is_known(rows) or rows >= sums.ops.VECTOR // 8
-    # Two taps gain nothing from `QuadSums`. An antialiased resize uses them anyway, so that it
-    # shares kernels with its other sizes.
-    quads = bool(in_quads(sums)) and (steps != 1 or each.rule.antialias)
-    distance = distance_of(each)
-    found = _shuffling(sums, channels, distance, each.slack, steps, quads, many_rows)
+    taps, distance = each.width if is_known(each.n) else each.span, distance_of(each)
+    steps, found = ceil_div(taps, sums.taps), []
+    transposes = isinstance(sums, FixedSums) and channels <= MOST_CHANNELS and each.rule.antialias
+    for variants in _permutes(sums, steps, transposes):
+        for variant in variants:
+            if (used := lanes_used(sums, variant, channels, distance, each.slack)) != 0:
+                found.append(Candidate(permute_cost(sums, variant, taps, used), variant, used))
+                break
     if fused and isinstance(sums, RealSums):
-        found = _fused(sums, found, steps)
-    if pixelwise := _pixelwise(sums, channels, steps, fused):
+        found = _fused(sums, found, taps)
+    if transposes:
+        transposed = Transposed(channels, sums.ops.VECTOR // 4, bool(in_quads(sums)))
+        found.append(Candidate(transposed_cost(sums, transposed, steps, distance), transposed))
+    elif pixelwise := _pixelwise(sums, channels, taps, fused):
         found.append(pixelwise)
-    elif not fused and (is_known(distance, steps) or not found or channels > MOST_CHANNELS):
+    elif not found or channels > MOST_CHANNELS:
         # A `Permute` stores indices and weights for every channel. So where a pixel fills a vector,
         # it is chosen only if its estimated cost is under half that of a `Blend`.
         fills = channels * itemsize(sums.work) >= sums.ops.VECTOR
         found.append(Candidate(blend_cost(sums, steps, channels) // (1 + fills), None))
-    if is_known(*(candidate.cost for candidate in found)):
-        found.sort(key=lambda candidate: candidate.cost)
     return tuple(found)
+
+
+def _permutes(sums: Sums, steps: Size, transposes: bool) -> list[list[Permute]]:
+    """Returns lists of `Permute` variants. Only the first that fits is taken from each list.
+
+    Where a `Transposed` pass can take the long windows, none has a loop over the taps, and a few
+    kernels serve photographs of every size.
+    """
+    # Two taps gain nothing from `QuadSums`. An antialiased resize uses them anyway, so that it
+    # shares kernels with its other sizes.
+    quads = bool(in_quads(sums)) and (steps != 1 or transposes)
+    if transposes:
+        shapes = (1, 1), (1, 2), (2 if quads else 1, 3)
+        return [[Permute(w, steps_per_load, False, quads)] for w, steps_per_load in shapes]
+    steps, lists = ceil_div(steps, 2) if quads else steps, []
+    for w in range(1, 1 + sums.picker.registers):
+        most = min(steps, _MOST_STEPS_PER_LOAD) if is_known(steps) else w + 1
+        lists.append([Permute(w, k, k != steps, quads) for k in range(most, 0, -1)])
+    return lists
 
 
 def _fused(sums: Sums, permutes: list[Candidate], taps: int) -> list[Candidate]:
@@ -116,67 +136,14 @@ def suits_dot(sums: Sums, each: Pass) -> bool:
     return bool(widens and each.width * distance_of(each) >= lanes * lanes * SUBPIXELS // 2)
 
 
-def _permutes(sums: Sums, steps: Size, quads: bool, transposes: bool) -> list[list[Permute]]:
-    """Returns the `Permute` variants to consider, in lists.
-
-    For a symbolic ratio, only the first variant that fits is taken from each list. Where a
-    `Transposed` pass can take the long windows, the lists are kept short, so that a few kernels
-    serve photographs of every size.
-    """
-    registers = range(1, 1 + sums.picker.registers)
-    if transposes and not is_known(steps):
-        shapes = [(1, 1), (1, 2), (2, 3)] if quads else [(1, 1), (1, 2), (1, 3)]
-        return [[Permute(w, steps_per_load, False, quads)] for w, steps_per_load in shapes]
-    if not is_known(steps):
-        return [
-            [Permute(w, steps_per_load, True, quads) for steps_per_load in range(w + 1, 0, -1)]
-            for w in registers
-        ]
-    if transposes and quads:
-        return [[Permute(1, min(steps, 2), steps > 2, True)], [Permute(2, 3, steps > 3, True)]]
-    shares = range(min(steps, _MOST_STEPS_PER_LOAD), 0, -1)
-    return [
-        [Permute(w, steps_per_load, steps_per_load < steps, quads) for steps_per_load in shares]
-        for w in registers
-    ]
-
-
-def _shuffling(
-    sums: Sums,
-    channels: int,
-    distance: Size,
-    slack: Size,
-    steps: Size,
-    quads: bool,
-    many_rows: bool,
-) -> list[Candidate]:
-    """Returns the `Permute` and `Transposed` candidates. The arguments are `candidates_for`'s."""
-    known, candidates = is_known(distance, steps), []
-    transposes = isinstance(sums, FixedSums) and channels <= MOST_CHANNELS
-    own_steps = ceil_div(steps, 2) if quads else steps
-    for variants in _permutes(
-        sums, own_steps, quads, transposes and (known or not is_known(steps))
-    ):
-        used = {
-            variant: lanes_used(sums, variant, channels, distance, slack) for variant in variants
-        }
-        fitting = [
-            Candidate(permute_cost(sums, k, own_steps, n), k, n) for k, n in used.items() if n != 0
-        ]
-        candidates += fitting if known else fitting[:1]
-    if transposes and (many_rows if known else not is_known(steps)):
-        variant = Transposed(channels, sums.ops.VECTOR // 4, bool(in_quads(sums)))
-        candidates.append(Candidate(transposed_cost(sums, variant, steps, distance), variant))
-    return candidates
-
-
 def choose(candidates: tuple[Candidate, ...], rank: int = 0) -> Candidate:
     """Returns the cheapest candidate, or for ``rank`` 1 the second cheapest, and so on.
 
     Symbolic costs are compared at run time, and ``rank`` is then ignored.
     """
     if is_known(*(candidate.cost for candidate in candidates)):
-        return candidates[min(rank, len(candidates) - 1)]
+        ranked = sorted(candidates, key=lambda candidate: candidate.cost)
+        return [candidate for candidate in ranked if candidate.cost < NEVER][: rank + 1][-1]
     least = reduce(minimum, [candidate.cost for candidate in candidates])
     return next(
         (candidate for candidate in candidates[:-1] if equal(candidate.cost, least)), candidates[-1]

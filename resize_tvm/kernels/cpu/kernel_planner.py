@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container
 from typing import Any, NamedTuple
 
-from topi_ref.sizes import Size, is_known, maximum, minimum
+from topi_ref.sizes import Size, is_known, maximum, minimum, select
 from topi_ref.spec import FLOATS
 
 from ..._tvm.expressions import itemsize
@@ -15,9 +15,10 @@ from ..tables import prefixed
 from .blend import Blend, plan_blend, vector_loop_for
 from .horizontal import Candidate, candidates_for, choose, distance_of, suits_dot
 from .layouts import Layout, layout_of
+from .needed_rows import plan_needed_rows
 from .output import FEW, Store, array_names
 from .permute import Permute
-from .rows import FUSED, HORIZONTAL_FIRST, MOST_ROWS, VERTICAL_FIRST, NumberRows, RowKernel
+from .rows import FUSED, HORIZONTAL_FIRST, VERTICAL_FIRST, RowKernel
 from .segments import SUBPIXELS, plan_permute
 from .sums import NarrowSums, RealSums, Sums
 from .transposed import Transposed, plan_transposed
@@ -26,17 +27,22 @@ from .windows import Dot, Pixelwise, plan_windows
 
 _LARGE_PIXEL = 128
 """If a pixel has this many bytes or more, staged rows overflow the cache, so passes are fused."""
+_SHORT_ROW = 2048
+"""The hardware's prefetcher loses track of rows of up to this many bytes, read side by side."""
+_CACHED = 2**20
+"""An input of up to this many bytes may well be in the second-level cache."""
 _FUSED_FROM = {2: 3, 4: 8}
 """For each tap count, the reduction from which fusing was faster for small pixels on a Zen 5.
 
-With two taps and AVX-512, they were at any reduction.
+With two taps and AVX-512, it was at any reduction.
 """
 
 
 class Stage(NamedTuple):
-    """The one or two passes that one row kernel makes, on an input of ``shape``.
+    """The passes that one row kernel makes, on an input of ``shape``.
 
-    ``any_order`` is `Plan.order_is_free`.
+    ``any_order`` is `Plan.order_is_free`. The ``depth`` pass, on the axis just outside the vertical
+    one, is computed along with it: see `DeepCode`.
     """
 
     shape: tuple[Size, ...]
@@ -44,6 +50,7 @@ class Stage(NamedTuple):
     horizontal: Pass | None
     horizontal_first: bool
     any_order: bool
+    depth: Pass | None = None
 
 
 def _if_few(number: Size) -> int | None:
@@ -68,9 +75,15 @@ class KernelArrays(NamedTuple):
     def operands(self) -> tuple[Operand, ...]:
         return self.epilogue.operands if self.epilogue else ()
 
+    @property
+    def input_strides(self) -> tuple[Size, ...]:
+        return self.strides or dense_strides(self.x.shape)
+
     def layout(self, stage: Stage) -> Layout | None:
         """Returns the arrays' `Layout`, or None if the kernel cannot use them without a copy."""
-        strides = [self.strides or dense_strides(self.x.shape)]
+        strides = [self.input_strides]
+        if stage.depth:  # Its own table says where a plane's input lies.
+            strides = [tuple(s * (k != stage.depth.axis) for k, s in enumerate(strides[0]))]
         strides += [self.out_strides or dense_strides(self.y.shape)]
         strides += [operand.strides for operand in self.operands]
         axes = (each.axis if each else None for each in (stage.vertical, stage.horizontal))
@@ -90,6 +103,9 @@ class KernelPlanner:
         names = ["x", *array_names(len(io.operands))]
         arrays = io.x, io.y, *(operand.array for operand in io.operands)
         self.arguments: Arguments = dict(zip(names, arrays, strict=True)) | layout.arguments(names)
+        if stage.depth:
+            self._add("depth", *plan_blend(sums, stage.depth, 0)[1:])
+            self.arguments["x_depth"] = io.input_strides[stage.depth.axis]
         self.store = None
         if io.epilogue or not layout.has_dense_rows(1):
             self.store = self._store(io, names[1:], layout)
@@ -106,7 +122,7 @@ class KernelPlanner:
         return Store(function, io.dtype, _if_few(layout.channel.length), tuple(kinds), kept)
 
     def call(self, tasks: Size, threaded: bool) -> Call:
-        _, vertical, horizontal, horizontal_first, _ = self.stage
+        _, vertical, horizontal, horizontal_first, _, depth = self.stage
         arguments, order = self.arguments, HORIZONTAL_FIRST if horizontal_first else VERTICAL_FIRST
         variant, rows, copy, length = None, 1, None, arguments["out_row"]
         if horizontal:
@@ -120,29 +136,34 @@ class KernelPlanner:
             blend, pass_arguments, setup = plan_blend(self.sums, vertical, length if sweeps else 0)
             self._add("vertical", pass_arguments, setup)
             if order == HORIZONTAL_FIRST:
-                self._number_rows(vertical, pass_arguments)
+                tables, numbering = plan_needed_rows(vertical, pass_arguments)
+                arguments |= tables
+                self.setup.append(numbering)
+        arguments["advance"] = 0 if depth else self._advance(vertical)
         all_rows = arguments["planes"] * arguments["out_height"]
         arguments["tasks"] = minimum(tasks, maximum(all_rows, 1))
-        passes, outer = (blend, variant, order, rows, copy), len(self.layout.outer)
+        passes, outer = (bool(depth), blend, variant, order, rows, copy), len(self.layout.outer)
         kernel = RowKernel(
             self.sums, self.source, self.result, *passes, outer, self.store, threaded
         )
         return Call(kernel, arguments)
 
+    def _advance(self, vertical: Pass | None) -> Size:
+        """Returns the input elements to prefetch for each output row, or 0 where that does not pay.
+
+        It pays for short rows that are all read, if they are too many to be in the cache already.
+        """
+        stride, height = self.arguments["x_row"], self.layout.row.length
+        rows, width = (vertical.n, vertical.width) if vertical else (height, 1)
+        nbytes = stride * itemsize(self.source)
+        pays = (nbytes > 0) & (nbytes <= _SHORT_ROW) & (rows <= height * width)
+        pays &= self.arguments["planes"] * rows * nbytes > _CACHED
+        return select(pays, rows * stride // maximum(height, 1), 0)
+
     def _add(self, name: str, arguments: Arguments, setup: list[Call]) -> None:
         """Adds the arguments of the pass ``name``, with that prefix, and its setup calls."""
         self.arguments |= prefixed(name, arguments)
         self.setup += setup
-
-    def _number_rows(self, each: Pass, pass_arguments: Arguments) -> None:
-        """Adds the setup call that lists the input rows which the vertical pass reads."""
-        m, width = pass_arguments["m"], pass_arguments["width"]
-        # Without window corrections the windows never move backwards, so no row is listed twice.
-        most = m * width if each.slack != 0 else minimum(m * width, each.n + width)
-        tables = {"slot": Array((m,), "int64"), "needed": Array((most + MOST_ROWS,), "int64")}
-        given = {name: pass_arguments[name] for name in ("start", "n", "m", "width")}
-        self.setup.append(Call(NumberRows(), tables | given))
-        self.arguments |= tables
 
     def _horizontal(self, each: Pass, order: str) -> tuple[Any, str, int, Any]:
         """Plans the horizontal pass.
@@ -160,20 +181,19 @@ class KernelPlanner:
             if self.source != self.sums.work:
                 self.sums = NarrowSums(self.sums.isa, self.sums.work, source=self.source)
         sums, row = self.sums.horizontal, each.n * channels
-        candidates = candidates_for(sums, each, channels, height, order == FUSED)
+        candidates = candidates_for(sums, each, channels, order == FUSED)
         if sums.work == "float64" and not is_known(each.span):
             # float64 mostly serves windows of hundreds of taps, so do not compile a kernel for each
             # range of ratios.
             candidates = candidates[-1:]
-        if self.stage.any_order and channels == 1 and order != FUSED and suits_dot(sums, each):
+        elif self.stage.any_order and channels == 1 and order != FUSED and suits_dot(sums, each):
             candidates = (Candidate(0, Dot()),)
         staged = order == VERTICAL_FIRST and vertical and sums.weights
         converts = self.source != sums.sample or self.knobs.get("staged")
         candidate = choose(candidates, int(self.knobs.get("across", 0)))
         variant, pass_arguments, setup, read_row = self._planned(candidate, each, channels)
-        copies = (
-            candidate.variant and not staged and order != FUSED and (converts or row < read_row)
-        )
+        in_place = candidate.variant and not staged and order != FUSED
+        copies = in_place and (converts or (row != read_row and row < read_row))
         if copies and not converts and not is_known(candidate.cost):
             # With symbolic sizes, let one variant serve every row that is shorter than a load.
             others = [other for other in candidates if not isinstance(other.variant, Pixelwise)]
@@ -224,7 +244,8 @@ class KernelPlanner:
         simple = readable and (sums.work, order) == ("float32", VERTICAL_FIRST)
         if not (simple and self._has_short_windows(each, _FUSED_FROM) and _if_few(channels)):
             return False
-        least = _FUSED_FROM[each.width] if (each.width, sums.ops.VECTOR) != (2, 64) else 0
+        always = (each.width, sums.ops.VECTOR) == (2, 64) and not self.stage.depth
+        least = 0 if always else _FUSED_FROM[each.width]
         # Fused passes read the input in place, so its rows must be long enough for any load.
         loaded = each.width * channels + 2 * sums.ops.VECTOR // itemsize(self.source)
         return bool((distance_of(each) >= least * SUBPIXELS) & (each.n * channels >= loaded))

@@ -10,8 +10,8 @@ allow. For two dense outputs::
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from functools import cache
 from typing import NamedTuple
 
 from topi_ref.sizes import Size
@@ -42,30 +42,21 @@ class Layout(NamedTuple):
 
     def arguments(self, names: Sequence[str]) -> Arguments:
         """Returns the kernel's length and stride arguments, for arrays with these ``names``."""
-        planes, values = 1, [*self.row.strides]
-        for length, strides in self.outer:
-            planes = planes * length
-            values += length, *strides
-        arguments = dict(zip(_names(len(self.outer), *names), values, strict=True))
-        arguments["planes"], arguments["out_height"] = planes, self.row.length
-        arguments["channels"], arguments["out_row"] = (
-            self.channel.length,
-            self.pixel.length * self.channel.length,
-        )
-        return arguments
+        arguments = {f"{name}_row": s for name, s in zip(names, self.row.strides, strict=True)}
+        for k, (length, strides) in enumerate(self.outer):
+            arguments[f"outer{k}"] = length
+            arguments |= {f"{name}_outer{k}": s for name, s in zip(names, strides, strict=True)}
+        return arguments | {
+            "planes": math.prod(dim.length for dim in self.outer),
+            "out_height": self.row.length,
+            "channels": self.channel.length,
+            "out_row": self.pixel.length * self.channel.length,
+        }
 
     def has_dense_rows(self, array: int) -> bool:
         """Whether each row is contiguous in the array of this index: 0 is x, and 1 is y."""
         (_, pixel_strides), (channels, channel_strides) = self.pixel, self.channel
         return pixel_strides[array] == channels and (channels == 1 or channel_strides[array] == 1)
-
-
-@cache
-def _names(outer: int, *arrays: str) -> list[str]:
-    """Returns the names of the stride and length arguments, in `Layout.arguments`' order."""
-    prefixes = "", *(f"{array}_" for array in arrays)
-    planes = [f"{prefix}outer{k}" for k in range(outer) for prefix in prefixes]
-    return [f"{array}_row" for array in arrays] + planes
 
 
 def _merged(dims: Sequence[Dim]) -> list[Dim]:

@@ -17,7 +17,7 @@ from topi_ref.sizes import Size, decided, is_known, maximum, minimum
 from topi_ref.spec import FLOATS, TWO_PASS
 
 from ..._tvm.expressions import itemsize
-from ...plan.plan import Pass, Plan
+from ...plan.plan import Plan
 from ...plan.program import Array, Call, Knobs, Program
 from .fixed import FixedSums
 from .horizontal import candidates_for, choose
@@ -75,29 +75,18 @@ def default_tasks(plan: Plan, cpus: int = CPUS) -> Size:
     return maximum(minimum(moved // _BYTES_PER_TASK, cpus), 1)
 
 
-def _ordered(plan: Plan) -> list[Pass]:
-    """Returns `Plan.ordered`, or for a volume the order that moves less memory, if it is free.
-
-    Shrinking the depth first leaves a temporary of whole planes, which may be the larger one.
-    """
-    order = plan.ordered()
-    if len(order) != 3 or not (plan.order_is_free or plan.gathers) or order[0] != min(order):
-        return order
-    depth, height, width = sorted(order)
-    plane, small = height.n * width.n, height.count * width.count
-    read = minimum(height.n, height.width * height.count) * width.n
-    early = minimum(depth.n, depth.width * depth.count) * plane + depth.count * (plane + read)
-    late = depth.n * (read + 2 * small)
-    return [*order[1:], depth] if late < early else order
-
-
 def _stages(plan: Plan, sums: Sums, swapped: bool) -> list[Stage]:
     """Groups the passes into kernels, in the order in which they run.
 
-    Two consecutive passes share a kernel if their axes are adjacent in memory.
+    Two consecutive passes share a kernel if their axes are adjacent in memory. So do all three of a
+    volume that is sampled by nearest, or shrinks under two taps, if their order is free.
     """
-    shape, order, stages = list(plan.shape), _ordered(plan), []
+    shape, order, stages = list(plan.shape), plan.ordered(), []
     free = plan.order_is_free
+    if len(order) == 3 and [each.axis - order[0].axis for each in order] == [0, 1, 2]:
+        depth, height, width = order
+        if plan.gathers or (free and depth.width == height.width == 2):
+            return [Stage(plan.shape, height, width, False, free, depth)]
     while order:
         # Of three passes, pair the two on the innermost axes.
         pair = sorted(order[:2])
@@ -108,8 +97,8 @@ def _stages(plan: Plan, sums: Sums, swapped: bool) -> list[Stage]:
             stages.append(Stage(tuple(shape), pair[0], pair[1], horizontal_first, free))
         else:
             (each,) = pair = order[:1]
-            rows, channels = math.prod(shape[: each.axis]), math.prod(shape[each.axis + 1 :])
-            blends = choose(candidates_for(sums, each, channels, rows)).variant is None
+            channels = math.prod(shape[each.axis + 1 :])
+            blends = choose(candidates_for(sums, each, channels)).variant is None
             vertical, horizontal = (each, None) if blends else (None, each)
             stages.append(Stage(tuple(shape), vertical, horizontal, False, free))
         for each in pair:

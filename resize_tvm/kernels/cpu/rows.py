@@ -32,6 +32,7 @@ from tvm import tirx
 from ..._tvm.builder import Builder, Variable, current, let, loop
 from ..._tvm.expressions import Expr, cast, int64, itemsize, splat
 from .blend import Blend, BlendCode, FusedRows
+from .depth import DeepCode
 from .output import Output, Store, plane_start
 from .permute import Permute, PermuteCode
 from .sums import Sums
@@ -42,9 +43,8 @@ from .windows import Dot, DotCode, Pixelwise, PixelwiseCode
 
 Horizontal = Permute | Transposed | Pixelwise | Dot | Blend
 HORIZONTAL_FIRST, VERTICAL_FIRST, FUSED = "horizontal first", "vertical first", "fused"
-MOST_ROWS = 16
-"""The most rows in a group."""
 _CACHE_LINE = 64
+_LINES_AHEAD = 128
 
 
 class RowKernel(NamedTuple):
@@ -53,12 +53,13 @@ class RowKernel(NamedTuple):
     ``rows`` is the size of a *group*, the rows that go through the horizontal pass together.
     ``copy`` is the loop that copies input rows to the staging buffer, or None if they are read in
     place. ``outer`` is the number of dims that index the planes. ``store`` is None unless there is
-    an epilogue or a change of layout.
+    an epilogue or a change of layout. ``deep`` adds a third pass, as in `DeepCode`.
     """
 
     sums: Sums
     source: str
     result: str
+    deep: bool
     vertical: Blend | None
     horizontal: Horizontal | None
     order: str
@@ -103,7 +104,9 @@ class _RowCode:
         self.kernel, sums = kernel, kernel.sums
         self.x, self.x_row = Memory.argument("x", kernel.source), size("x_row")
         if kernel.vertical:
-            self.vertical = BlendCode(kernel.vertical, "vertical", sums)
+            self.vertical: Any = (DeepCode if kernel.deep else BlendCode)(
+                kernel.vertical, "vertical", sums
+            )
         has_ring = kernel.order == HORIZONTAL_FIRST
         if kernel.horizontal:
             self.horizontal = _horizontal_code(kernel.horizontal, sums.horizontal, has_ring)
@@ -142,6 +145,8 @@ class _RowCode:
                 outer = let(tirx.truncdiv(indices[0], size(f"outer{k}")))
                 indices[:1] = outer, indices[0] - outer * size(f"outer{k}")
             self.plane = plane_start("x", indices)
+            if self.kernel.deep:
+                self.plane = self.vertical.enter_plane(plane, self.plane)
             self.output.enter_plane(indices)
             if self.kernel.order == HORIZONTAL_FIRST:
                 self._horizontal_first(first, end)
@@ -164,6 +169,12 @@ class _RowCode:
         with loop(div(low, rows), divide_up(high, rows)) as plane:
             before = let(plane * rows)
             yield plane, let(tirx.max(low - before, 0)), let(tirx.min(high - before, rows))
+
+    def _prefetch(self, top: Expr, rows: int) -> None:
+        """Prefetches as much input as ``rows`` output rows consume, some way past row ``top``."""
+        line, advance = _CACHE_LINE // itemsize(self.x.dtype), size("advance")
+        with loop(0, divide_up(advance * rows, line)) as k:
+            self.x.prefetch(self.plane + top * advance + (_LINES_AHEAD + k) * line)
 
     def _input(self, rows: Sequence[Expr]) -> Rows:
         """Returns these input ``rows`` for the horizontal pass, staging them first if need be."""
@@ -190,6 +201,7 @@ class _RowCode:
 
         next_slot = Variable(slots.position(first))
         with loop(first, end) as i:
+            self._prefetch(i, 1)
             slot = slots.position(i)
             with current().repeat_while(next_slot.value < slot + self.vertical.width):
                 group = [let(next_slot.value + r) for r in range(self.kernel.rows)]
@@ -216,6 +228,7 @@ class _RowCode:
         rows = [let(tirx.min(top + r, end - 1)) for r in range(kernel.rows)]
         result = Rows(output.memory, [output.row(i, top) for i in rows])
         source: Rows | FusedRows
+        self._prefetch(top, kernel.rows)
         if not kernel.horizontal:
             self._blend_rows(top, top + 1, self.plane, output.memory, result.starts[0], 0)
         elif kernel.order == FUSED:
@@ -245,35 +258,3 @@ class _RowCode:
                 self.vertical.output(i, width, self.x, tap, result, place)
 
         self.vertical.by_width(emit)
-
-
-class NumberRows(NamedTuple):
-    """The setup routine that lists the input rows which a vertical pass reads.
-
-    A reduction without antialiasing skips rows, and the horizontal pass should skip them too. So it
-    runs over the list ``needed``, and ``slot`` says where each output's window starts in that list.
-    For windows of two rows::
-
-        start     1  5  6
-        needed    1  2  5  6  7
-        slot      0  2  3
-    """
-
-    def func(self) -> tirx.PrimFunc:
-        with Builder() as code:
-            slots, needed = (Memory.argument(name, "int64") for name in ("slot", "needed"))
-            starts, width = Memory.argument("start", "int32"), size("width")
-            listed, previous_end = Variable(int64(0)), Variable(int64(-1))
-            with loop(0, size("m")) as i:
-                start = starts.position(i)
-                # A window that starts inside the previous one reuses the rows that they share.
-                shared = let(previous_end.value - start)
-                shared = let(tirx.Select(tirx.all(shared > 0, shared <= width), shared, int64(0)))
-                slots.store(i, slot := let(listed.value - shared))
-                with loop(shared, width) as k:
-                    needed.store(slot + k, tirx.min(start + k, size("n") - 1))
-                listed.assign(slot + width)
-                previous_end.assign(start + width)
-            with loop(0, MOST_ROWS) as k:  # The last group of rows may reach past the last window.
-                needed.store(listed.value + k, needed.position(listed.value - 1))
-        return code.func()

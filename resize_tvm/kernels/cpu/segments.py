@@ -20,6 +20,7 @@ from .vectors import Memory, size
 
 SUBPIXELS = 48
 """Distances between outputs are counted in 48ths of a pixel, which is exact for common ratios."""
+NEVER = 2**60
 
 
 def lanes_used(sums: Sums, variant: Permute, channels: int, distance: Size, slack: Size) -> Size:
@@ -46,18 +47,15 @@ def lanes_used(sums: Sums, variant: Permute, channels: int, distance: Size, slac
     )
 
 
-def permute_cost(sums: Sums, variant: Permute, steps: Size, used: Size) -> Size:
-    """Estimates the cycles for 1,000 output elements. Returns 2^60 if the variant cannot run."""
-    parts = variant.arithmetic(sums).parts
+def permute_cost(sums: Sums, variant: Permute, taps: Size, used: Size) -> Size:
+    """Estimates the cycles for 1,000 output elements. Returns `NEVER` if the variant cannot run."""
+    sums = variant.arithmetic(sums)
+    steps, parts = ceil_div(taps, sums.taps), sums.parts
     step = 500 * parts if variant.quads else 200 + 500 * parts + 50 * variant.registers
     step += 450 * (variant.registers > 1 and not sums.picker.one_step)
     chunk = max(1000 * variant.registers, variant.steps_per_load * step) + 250 * variant.looped
     cycles = ceil_div(steps, variant.steps_per_load) * chunk + 1000
-    # Each variant costs a compile, so favour two of the looped ones unless another is clearly
-    # faster.
-    if variant.looped and variant.steps_per_load != variant.registers + 1:
-        cycles = cycles * 13 // 10
-    return select(variant.looped or steps <= variant.steps_per_load, cycles // used, 2**60)
+    return select(variant.looped or steps <= variant.steps_per_load, cycles // used, NEVER)
 
 
 def plan_permute(

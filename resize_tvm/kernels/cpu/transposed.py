@@ -18,6 +18,7 @@ stays within a 16-byte unit of its register, which is the cheap kind on AVX2.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import NamedTuple
 
 from tvm import tirx
@@ -164,10 +165,11 @@ class TransposedCode:
             starts = [self.start.position(i) for i in outputs]
             with current().repeat_while(loaded.value < starts[-1] + self.width + self.slack):
                 first = let(loaded.value * variant.channels)
-                with current().when(first + (variant.batch - 1) * advance <= self.last_base):
-                    prefetch(variant.batch * advance * variant.rows)
-                    load(variant.batch, first, order)
-                with current().otherwise():
+                prefetch(variant.batch * advance * variant.rows)
+                if variant.batch > 1:
+                    with current().when(first + (variant.batch - 1) * advance <= self.last_base):
+                        load(variant.batch, first, order)
+                with current().otherwise() if variant.batch > 1 else nullcontext():
                     # Near the end of the row, move the load left and shift the index to match.
                     # Lanes past the end get garbage, with a weight of zero.
                     base = let(tirx.min(first, self.last_base))

@@ -154,6 +154,11 @@ class Memory(NamedTuple):
             return bits(wide << like(wide, 16), "float32")
         return value
 
+    def prefetch(self, offset: Expr) -> None:
+        """Asks for the cache line at ``offset``, which need not exist."""
+        address = tirx.address_of(self.buffer[offset])
+        current().emit(tirx.Evaluate(tirx.call_intrin("void", "tirx.prefetch", address, 0, 2, 1)))
+
     def position(self, offset: Expr) -> Expr:
         """Loads one entry of a table of indices, as an int64."""
         return let(int64(self.load(offset)))
@@ -216,10 +221,7 @@ class Rows(NamedTuple):
 
         def prefetch(nbytes: int) -> None:
             for line in range(0, nbytes, 64):
-                address = tirx.address_of(self.memory.buffer[row.value + at.value + line])
-                current().emit(
-                    tirx.Evaluate(tirx.call_intrin("void", "tirx.prefetch", address, 0, 2, 1))
-                )
+                self.memory.prefetch(row.value + at.value + line)
             done = let(at.value + nbytes > length)
             row.assign(row.value + tirx.Select(done, self.stride, int64(0)))
             at.assign(tirx.Select(done, int64(0), at.value + nbytes))

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 from tvm import tirx
 
-from topi_ref.sizes import Size, maximum
+from topi_ref.sizes import Size, maximum, minimum
 
 from ..._tvm.builder import let, loop
 from ..._tvm.expressions import Expr, itemsize, lanes_of, splat
@@ -64,10 +64,13 @@ def plan_windows(
     sums: Sums, variant: Pixelwise | Dot, each: Pass
 ) -> tuple[Arguments, list[Call], Size]:
     """Returns the pass's arguments, its setup calls, and the elements it reads of each row."""
-    width = variant.width or maximum(each.width, 2)
+    if isinstance(variant, Dot):
+        width, read = minimum(each.width, each.n), each.n
+    else:
+        width = variant.width or maximum(each.width, 2)
+        read = maximum(each.n, width)
     tables, call = axis_tables(each, width, sums.weights)
-    row = maximum(each.n, width) * variant.channels
-    return {**tables, "m": each.count, "width": width}, [call], row
+    return {**tables, "m": each.count, "width": width}, [call], read * variant.channels
 
 
 class WindowCode:
