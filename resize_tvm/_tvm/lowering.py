@@ -50,8 +50,14 @@ def compile_functions(
     attrs: Mapping[str, str] | None = None,
     skipped: Sequence[str] = (),
 ) -> Any:
-    """Compiles the already scheduled ``functions`` into one module, each under its key."""
-    named = {name: func.with_attr("global_symbol", name) for name, func in functions.items()}
+    """Compiles the already scheduled ``functions`` into one module, each under its key.
+
+    A function whose key is a global variable, and not a name, is private.
+    """
+    named = {
+        name: func.with_attr("global_symbol", name) if isinstance(name, str) else func
+        for name, func in functions.items()
+    }
     with tvm.transform.PassContext(disabled_pass=[*_SKIPPED_PASSES, *skipped]):
         return tirx.build(tvm.IRModule(named, attrs), target)
 

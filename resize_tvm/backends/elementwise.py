@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import tvm
@@ -11,7 +11,7 @@ from tvm import s_tir, tirx
 
 from topi_ref.spec import DTYPES
 
-from .._tvm.expressions import Expr, element
+from .._tvm.expressions import Expr, element, substituted
 
 _DTYPES = set(DTYPES) - {"bfloat16", "bool"}
 """The dtypes that an epilogue may load or store. TVM cannot lower the other two in our kernels."""
@@ -28,10 +28,24 @@ class Access(NamedTuple):
     firsts: tuple[int, ...]
 
 
+class Formula:
+    """An ``expression`` as a function of the variables ``names``. Its text identifies it."""
+
+    def __init__(self, names: Sequence[Expr], expression: Expr) -> None:
+        self.names, self.expression = names, expression
+
+    def __call__(self, *values: Expr) -> Expr:
+        return substituted(self.expression, dict(zip(self.names, values, strict=True)))
+
+    def __repr__(self) -> str:
+        numbered = [tirx.Var(f"{element(x)}_{k}", x.ty) for k, x in enumerate(self.names)]
+        return str(self(*numbered))
+
+
 class Elementwise(NamedTuple):
     """``result = function(source, *operands)``, element by element."""
 
-    function: Callable[..., Expr]
+    function: Formula
     source: Access
     operands: list[Access]
     result: Expr
@@ -52,11 +66,6 @@ def blocks_of(func: tirx.PrimFunc) -> list[Expr]:
     found: list[Expr] = []
     tvm_ffi.structural_walk(func.body, (s_tir.SBlock, lambda block: found.append(block)))
     return [block for block in found if block.name_hint != "root"]
-
-
-def substituted(expression: Expr, values: dict[Expr, Expr]) -> Expr:
-    """``expression`` with ``values`` in place of those variables."""
-    return tvm_ffi.structural_map(expression, (tirx.Var, lambda var: values.get(var, var)))
 
 
 def read_elementwise(func: tirx.PrimFunc, source: Expr) -> Elementwise | None:
@@ -102,10 +111,7 @@ class _Reader:
         names = [self.inputs[access] for access in sources + operands]
         _demand(not tirx.analysis.undefined_vars(expression, names))
 
-        def function(*values: Expr) -> Expr:
-            return substituted(expression, dict(zip(names, values, strict=True)))
-
-        return Elementwise(function, sources[0], operands, self.result)
+        return Elementwise(Formula(names, expression), sources[0], operands, self.result)
 
     def _value(self, buffer: Expr, indices: Sequence[Expr]) -> Expr:
         """An element of ``buffer``, in terms of the elements of the inputs."""

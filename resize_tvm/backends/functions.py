@@ -22,7 +22,7 @@ from ..plan.evaluation import UnboundVariable
 from ..plan.plan import Epilogue, Operand, Plan, dense_strides
 from ..plan.program import Array
 from ..plan.serialization import from_json
-from .elementwise import Elementwise, blocks_of, read_elementwise
+from .elementwise import Elementwise, Formula, blocks_of, read_elementwise
 
 _INDEX = ("int32", "int64")
 
@@ -107,12 +107,11 @@ class ResizeFunction(NamedTuple):
         for access in step.operands:
             along = [None if k is None else axes[k] for k in access.axes]
             operands.append(Operand(Array((), str(access.buffer.dtype)), _strides(plan, along)))
-        earlier = len(self.inputs)
-
-        def function(*values: Expr) -> Expr:
-            first = before.function(*values[:earlier]) if before else values[0]
-            return step.function(first, *values[earlier:])
-
+        # The epilogue so far takes the place of the step's first value.
+        earlier = [tirx.Var("value", plan.out_dtype)]
+        earlier += [tirx.Var("operand", str(each.dtype)) for each in self.inputs[1:]]
+        first, others = before.function(*earlier) if before else earlier[0], step.function.names[1:]
+        function = Formula([*earlier, *others], step.function(first, *others))
         dtype = str(step.result.dtype)
         epilogue = before if step.copies else Epilogue(function, dtype, tuple(operands))
         plan = plan._replace(epilogue=epilogue, out_strides=_out_strides(plan, axes))

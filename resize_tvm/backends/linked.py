@@ -16,7 +16,7 @@ from .._tvm.functions import buffer
 from .._tvm.requirements import assertion
 from ..compute.planned import EMPTY_AXIS
 from ..devices.targets import KINDS
-from ..plan.linking import link, link_dynamic
+from ..plan.linking import Shared, link, link_dynamic
 from ..plan.program import Array, Call, Knobs, Program, arrays_of
 from .device_tables import on_device
 from .functions import ResizeFunction
@@ -59,13 +59,18 @@ def _renamed(calls: Sequence[Call], arrays: Mapping[Array, Array]) -> list[Call]
 
 
 def with_kernels(
-    found: ResizeFunction, target: Target, knobs: Knobs, constant_tables: bool
+    found: ResizeFunction,
+    target: Target,
+    knobs: Knobs,
+    constant_tables: bool,
+    shared_routine: Shared | None = None,
 ) -> tuple[list[Expr], tirx.Stmt, Program | None] | None:
     """The kernels that compute ``found``, as a statement; or None if the target has none.
 
     Returns ``(tables, statement, program)``. Usually the statement fills its own tables, and the
     other two are empty. With ``constant_tables`` and fixed resized lengths, it reads the buffers
     ``tables`` instead, and the caller must fill those with the setup calls of ``program``.
+    ``shared_routine`` is as in `link_dynamic`.
     """
     plan, cuda = found.plan, target.kind.name == "cuda"
     static = is_known(*plan.shape, *plan.out_shape) and found.spec is not None
@@ -77,6 +82,9 @@ def with_kernels(
         tree: Any = try_lower(plan, target, knobs)
     else:
         knobs = {name: value for name, value in knobs.items() if name != "tasks"}
+        if plan.order_is_free:  # A pool hardly ever enlarges, so it needs no kernels for that order.
+            passes = (p._replace(shrinks=True) if p.is_adaptive_pool else p for p in plan.passes)
+            plan = plan._replace(passes=tuple(passes))
         tree = explore(lambda: backend(target).program(plan, target, knobs, exported=True))
     if not all(leaves(tree)):
         return None
@@ -97,7 +105,7 @@ def with_kernels(
         return calls, [program.x, *operands, *kept, program.y]
 
     if not static:
-        body = link_dynamic(tree, parts, found.variables, ends, cuda)
+        body = link_dynamic(tree, parts, found.variables, ends, cuda, shared_routine)
         return tables, tirx.stmt_seq(*_refuse_empty_axes(found), body), given
     calls, arrays = parts(tree)
     return tables, link(calls, dict(zip(arrays, ends, strict=True))).body, given

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import math
 
-import tvm_ffi
 from tvm import IRModule, tirx
 from tvm.target import Target
 
-from .._tvm.expressions import Expr, int64, is_symbolic
+from .._tvm.expressions import Expr, int64, is_symbolic, substituted
 from .._tvm.functions import buffer, rooted, scheduled
 from .._tvm.interrupts import interruptible
 from .._tvm.requirements import split_requirements, with_safe_divisors
@@ -73,7 +72,7 @@ def _with_lengths_of(loops: tirx.PrimFunc, func: tirx.PrimFunc, check: tirx.Stmt
     for old, new in zip(func.params, loops.params, strict=True):
         pairs = zip(old.shape, new.shape, strict=True) if hasattr(old, "shape") else [(old, new)]
         copies.update({a: b for a, b in pairs if isinstance(a, tirx.Var)})
-    return tvm_ffi.structural_map(check, (tirx.Var, lambda var: copies.get(var, var)))
+    return substituted(check, copies)
 
 
 def _unless_empty(loops: tirx.PrimFunc, func: tirx.PrimFunc) -> tirx.Stmt:

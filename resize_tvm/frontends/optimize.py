@@ -12,7 +12,7 @@ from tvm import IRModule, relax, tirx
 from tvm.target import Target
 
 from .._tvm.expressions import Expr
-from .._tvm.external import call_external, symbol_of, with_library
+from .._tvm.external import call_external
 from .._tvm.functions import rooted, scheduled
 from .._tvm.precision import keeping_dtype_in_place
 from ..backends.elementwise import blocks_of
@@ -25,6 +25,7 @@ from ..runtime.host import fill_tables
 from .emit import OPAQUE, with_tables
 from .epilogues import Chain, chains
 from .folding import folded
+from .library import Library
 from .rewriting import Graph, is_call_tir, relax_functions, rewritten
 from .stock_resize import STOCK, emit_stock
 
@@ -55,7 +56,7 @@ class _Kernels:
     def __init__(self, mod: IRModule, target: Target) -> None:
         self.mod, self.target, graph = mod, target, Graph(mod)
         self.weights = graph.weights
-        self.external: dict[str, tirx.PrimFunc] = {}
+        self.library = Library(target)
         self.loops: dict[Expr, tirx.PrimFunc] = {}
         self.calls: dict[Expr, Called] = {}
         """For each rewritten variable, the function and the arguments that now compute it."""
@@ -80,7 +81,8 @@ class _Kernels:
         """``chain`` as emitted kernels, or None if the target has none for it."""
         found, tunable = chain.function, self.target.kind.name in KINDS
         knobs = tuned_knobs(found.spec, self.target) if found.spec and tunable else {}
-        if not (made := with_kernels(found, self.target, knobs, constant_tables=True)):
+        shared = self.library.routine if self.target.kind.name == "llvm" else None
+        if not (made := with_kernels(found, self.target, knobs, True, shared)):
             return None
         tables, body, program = made
         func = rooted(scheduled([*found.inputs, *chain.sizes, *tables, found.y], body))
@@ -117,8 +119,7 @@ class _Kernels:
         if weight or self.target.kind.name != "llvm":
             func = func.without_attr("global_symbol").with_attr("op_pattern", OPAQUE)
             return relax.call_tir(builder.add_func(func, "resize_kernel"), arguments, kinds)
-        self.external[symbol := symbol_of(func, self.target)] = func
-        return call_external(builder, symbol, arguments, kinds)
+        return call_external(builder, self.library.add(func), arguments, kinds)
 
     def _with_loops(self, callee: Expr) -> tirx.PrimFunc:
         if callee not in self.loops:
@@ -138,7 +139,7 @@ def _optimize(mod: IRModule, target: Target) -> IRModule:
     for callee in _callees(ours) - _callees(result):
         if "global_symbol" not in ours[callee].attrs:
             del result[callee]
-    return with_library(result, kernels.external, target) if kernels.external else result
+    return kernels.library.attached_to(result)
 
 
 def OptimizeResize(target: TargetLike = "llvm") -> tvm.transform.Pass:

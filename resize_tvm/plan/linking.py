@@ -25,7 +25,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
-from tvm import tirx
+from tvm import ir, tirx
 
 from topi_ref.sizes import Branch, Size, Symbol, leaves, translate
 
@@ -35,6 +35,7 @@ from .._tvm.expressions import Expr, int64
 from .._tvm.functions import address_of, at_addresses, buffer, inline, own_function, scheduled
 from .._tvm.host_code import HostBuilder
 from .._tvm.lowering import without_blocks
+from .._tvm.native import fail_if
 from .._tvm.temporaries import checked
 from .evaluation import in_tir
 from .program import Array, Call, Program, Routine, arrays_of, lay_out
@@ -61,6 +62,8 @@ def link(calls: Sequence[Call], params: Sequence[Array] | Mapping[Array, Expr]) 
 
 Parts = Callable[[Program], tuple[list[Call], list[Array]]]
 """Gives the calls to make for a program, and its arrays that are the function's parameters."""
+Shared = Callable[[Call], Expr]
+"""Gives the global variable of a `subroutine` for the routine of a call."""
 _Numbers = dict[tuple[Routine, tuple[str, ...]], int]
 """The number of each routine, together with the names of the arguments that it is called with."""
 
@@ -71,11 +74,13 @@ def link_dynamic(
     variables: Mapping[Symbol, Expr],
     ends: Sequence[Expr],
     on_gpu: bool = False,
+    shared: Shared | None = None,
 ) -> tirx.Stmt:
     """The code of a ``tree`` from `explore`, whose leaves are programs. See Note [Dynamic linking].
 
     ``ends`` are the buffers of the arrays that ``parts`` returns, from the input to the result.
-    ``variables`` gives the value of each variable. Nothing runs if the result is empty.
+    ``variables`` gives the value of each variable. Nothing runs if the result is empty. With
+    ``shared``, the code calls its routines, where it would otherwise hold them.
     """
     numbers: _Numbers = {}
     for calls, _ in map(parts, leaves(tree)):
@@ -92,7 +97,7 @@ def link_dynamic(
             else nullcontext(address_of(code.allocate("workspace", nbytes, "uint8")))
         )
         with memory as workspace:
-            steps.run([workspace, *map(address_of, ends)], on_gpu)
+            steps.run([workspace, *map(address_of, ends)], on_gpu, shared)
     filled = math.prod(map(int64, ends[-1].shape), start=int64(1)) > 0
     return tirx.IfThenElse(filled, code.body() if on_gpu else checked(code.body()), None)
 
@@ -105,6 +110,7 @@ class _Steps:
 
     def __init__(self, code: HostBuilder, numbers: _Numbers, most: int) -> None:
         self.code, self.numbers = code, numbers
+        self.examples: dict[int, Call] = {}
         self.pitch = 1 + max((len(names) for _, names in numbers), default=0)
         self.rows = code.stack_array("steps", max(most, 1) * self.pitch)
         self.nbytes, self.count = code.stack_array("nbytes", 1), code.stack_array("count", 1)
@@ -127,20 +133,21 @@ class _Steps:
         places |= {array: -1 - k for k, array in enumerate(params)}
         for k, call in enumerate(calls):
             number = self.numbers[call.routine, tuple(call.arguments)]
+            self.examples[number] = call
             for j, size in enumerate((number, *call.values(places))):
                 code.store(self.rows, k * self.pitch + j, value(size))
         code.store(self.nbytes, 0, value(end))
         code.store(self.count, 0, int64(len(calls)))
 
-    def run(self, addresses: Sequence[Expr], on_gpu: bool) -> None:
+    def run(self, addresses: Sequence[Expr], on_gpu: bool, shared: Shared | None) -> None:
         """Emit the second half, given the ``addresses`` of the workspace and of each parameter."""
         code, rows = self.code, self.rows
         bases = code.stack_array("bases", len(addresses))
         for k, address in enumerate(addresses):
             code.store(bases, k, address)
 
-        def argument(param: Expr, stored: Expr) -> Expr:
-            if hasattr(param, "shape"):
+        def argument(is_array: bool, stored: Expr) -> Expr:
+            if is_array:
                 stored = bases[tirx.max(0 - stored, 0)] + tirx.max(stored, 0)
             return stored if on_gpu else let(stored)
 
@@ -150,11 +157,14 @@ class _Steps:
             # A GPU's many routines share one set of variables, as TVM slows down with their number.
             # A CPU's need their own, or TVM would hoist a division that two of them have in common.
             stored = [code.let("argument", value) for value in stored] if on_gpu else stored
-            for (routine, names), number in self.numbers.items():
-                func = without_blocks(routine.func())
+            for number, call in sorted(self.examples.items()):
                 with code.when(rows[row] == number):
-                    given = {p.name: argument(p, stored[names.index(p.name)]) for p in func.params}
-                    body = at_addresses(func, given)
+                    pairs = zip(call.arguments.items(), stored, strict=False)
+                    given = {name: argument(type(a) is Array, value) for (name, a), value in pairs}
+                    if shared:
+                        fail_if(ir.Call(shared(call), [*given.values()], ret_ty="int32") != 0)
+                        continue
+                    body = at_addresses(without_blocks(call.routine.func()), given)
                     code.emit(with_hidden_sizes(body, stored) if on_gpu else own_function(body))
                     # After a routine that is its own LLVM function, TVM keeps that function's debug
                     # location until the next store.

@@ -73,6 +73,11 @@ class Pass(NamedTuple):
         return cls(axis, rule, n, m, lattice, span, shrinks, 0, m, slack, (), formula)
 
     @property
+    def is_adaptive_pool(self) -> bool:
+        """Whether it averages a symbolic length into a known number of bins."""
+        return self.rule.filter == "bins" and is_known(self.m) and not is_known(self.n)
+
+    @property
     def is_fixed(self) -> bool:
         """Whether the windows depend on no symbol."""
         parameters = self.formula.parameters if self.formula else ()

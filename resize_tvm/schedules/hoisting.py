@@ -23,7 +23,7 @@ function computes at run time.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import tvm_ffi
@@ -31,7 +31,7 @@ from tvm import ir, tirx
 
 from topi_ref.spec.cached import cached_property
 
-from .._tvm.expressions import Expr, element, int64, is_symbolic, plain
+from .._tvm.expressions import Expr, element, int64, is_symbolic, plain, substituted
 
 _DIVISIONS = tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod
 
@@ -41,11 +41,6 @@ def nodes(root: Any, kind: Any) -> list[Expr]:
     found: list[Expr] = []
     tvm_ffi.structural_walk(root, (kind, lambda node: found.append(node)))
     return found
-
-
-def substitute(root: Any, values: Mapping[Expr, Expr]) -> Any:
-    """Returns ``root`` with each variable in ``values`` replaced by its value."""
-    return tvm_ffi.structural_map(root, (tirx.Var, lambda var: values.get(var, var)))
 
 
 def replace_largest(root: Expr, rule: Callable[[Expr, set[Expr]], Expr]) -> Expr:
@@ -107,7 +102,7 @@ class Axis:
         own = {entry: tirx.Var(entry.name, entry.ty) for entry in self.entries if entry in used}
         places = zip(own.values(), map(self._place, own), strict=True)
         reads = [tirx.Bind(var, table[row, index]) for var, (table, row) in places]
-        return tirx.stmt_seq(*reads, substitute(body, {**own, self.var: index}))
+        return tirx.stmt_seq(*reads, substituted(body, {**own, self.var: index}))
 
     def fill(self) -> list[tirx.Stmt]:
         """Returns the statements that allocate and fill the tables. See Note [Stock values]."""

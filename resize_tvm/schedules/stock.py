@@ -16,8 +16,8 @@ from __future__ import annotations
 import tvm_ffi
 from tvm import ir, s_tir, sym, tirx
 
-from .._tvm.expressions import Expr, chosen, element, int64, is_symbolic
-from .hoisting import Axis, hoist, key_of, nodes, replace_largest, scratch, substitute
+from .._tvm.expressions import Expr, chosen, element, int64, is_symbolic, substituted
+from .hoisting import Axis, hoist, key_of, nodes, replace_largest, scratch
 from .loops import at, copied, count, loop, split, vectorized
 
 _WIDE_PIXEL = 8
@@ -93,7 +93,7 @@ class _Resize:
         pixel = copied(self.pixel, store, self.params) or vectorized(self.pixel, store)
         if times > 1:
             # Inline the index, since LLVM turns a visible division into vector shuffles.
-            pixel = substitute(pixel, x.entries)
+            pixel = substituted(pixel, x.entries)
         unrolled = tirx.ForKind.UNROLLED
         return loop(
             x.length // times, lambda i: loop(times, lambda j: x.at(i * times + j, pixel), unrolled)
@@ -140,7 +140,7 @@ class _Resize:
                 or not nodes(node, ir.TensorLoad)
             ):
                 return node
-            blend = substitute(node, {row: r})
+            blend = substituted(node, {row: r})
             ring = key_of(rings, blend, lambda: scratch("ring", element(node), *shape))
             return ring[(row % slots, *place)]
 

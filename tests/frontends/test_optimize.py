@@ -1,18 +1,21 @@
 """`OptimizeResize`."""
 
 import os
+import platform
+import re
 import shutil
 from fractions import Fraction
 
 import numpy as np
 import pytest
 import tvm
-from models import compiled, load, noise, resize_model
+from models import compiled, load, noise, onnxruntime, parsed, resize_model
 from tvm import relax, te, tirx
 
 import resize_tvm
 import topi_ref
 from resize_tvm import OptimizeResize, from_onnx
+from resize_tvm._tvm import external
 from resize_tvm.devices.targets import resolve_target
 from resize_tvm.frontends import optimize
 from topi_ref import conventions
@@ -207,3 +210,30 @@ def test_cuda_source_is_generated(shape, fed, optimize_first):
     mod = OptimizeResize(CUDA)(mod) if optimize_first else mod
     (library,) = tvm.compile(mod, tvm.target.Target(CUDA)).mod.imports
     assert "resize" in library.imports[0].inspect_source()
+
+
+def test_kernels_are_not_compiled_into_a_model_for_another_architecture():
+    mod = OptimizeResize("llvm")(from_onnx(resize_model((1, 1, 4, 5), scales=[1, 1, 2, 2])[0]))
+    other = "x86_64" if platform.machine() in ("aarch64", "arm64") else "aarch64"
+    target = tvm.target.Target({"kind": "llvm", "mtriple": f"{other}-linux-gnu"})
+    with pytest.raises(ValueError, match=f"not for {other}: give it the target"):
+        tvm.compile(relax.transform.DeadCodeElimination()(mod), target)
+
+
+def test_resizes_share_their_routines_and_a_second_pass_compiles_nothing(monkeypatch):
+    """Two chains with equal epilogues need the same routines, and a third epilogue others."""
+    model = parsed("""g (float[1, 2, h, w] x) => (float[1, 2, ?, ?] b, float[1, 2, ?, ?] c)
+        <float[4] s = {1, 1, 2, 2}> {
+        p = Resize (x, "", s)  a = Neg (p)  q = Resize (a, "", s)  b = Neg (q)
+        r = Resize (x, "", s)  c = Exp (r) }""")
+    compiles, llvm_ir = [], external.llvm_ir
+    monkeypatch.setattr(
+        external, "llvm_ir", lambda *given: compiles.append(given) or llvm_ir(*given)
+    )
+    *_, mod = (OptimizeResize("llvm")(from_onnx(model)) for _ in range(2))
+    ((kernels, _, _),) = compiles
+    called = [frozenset(re.findall(r"routine_\w+", kernel.script())) for kernel in kernels.values()]
+    assert len(set(called)) == 2
+    x = noise((1, 2, 3, 5))
+    for got, want in zip(compiled(mod)(x), onnxruntime(model, x), strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-6)

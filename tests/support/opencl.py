@@ -11,7 +11,8 @@ import tvm
 from tvm import tirx
 
 from resize_tvm._tvm.cuda_source import generate
-from resize_tvm.schedules.hoisting import nodes, substitute
+from resize_tvm._tvm.expressions import substituted
+from resize_tvm.schedules.hoisting import nodes
 
 TARGET = tvm.target.Target("opencl")
 _ANY_DEVICE, _COPY_HOST_MEMORY, _BUILD_LOG = 0xFFFFFFFF, 1 << 5, 0x1183
@@ -88,7 +89,7 @@ def run(func, arrays):
         known |= {n: tirx.const(m, n.ty.dtype) for n, m in lengths if isinstance(n, tirx.Var)}
 
     def number(value):
-        return tvm.sym.Analyzer().simplify(substitute(value, known))
+        return tvm.sym.Analyzer().simplify(substituted(value, known))
 
     for bind in nodes(host.body, tirx.Bind):
         known[bind.var] = number(bind.value)

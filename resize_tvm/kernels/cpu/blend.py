@@ -81,7 +81,7 @@ def plan_blend(sums: Sums, each: Pass, length: Size) -> tuple[Blend, Arguments, 
     # every width, so that many sizes share one kernel.
     if is_known(width) and not (each.rule.antialias and sums.taps == 2):
         widths = (width if width in (1, *_UNROLLED) else 0,)
-    elif is_known(each.span) and not each.rule.antialias:
+    elif (is_known(each.span) and not each.rule.antialias) or each.is_adaptive_pool:
         widths = (0,)
     vector_loop = vector_loop_for(sums, length)
     few = widths[-1] or (
