@@ -54,7 +54,9 @@ def program(plan: Plan, target: Target, knobs: Knobs, exported: bool = False) ->
     work is small, so that no serial copy of them is needed. An ``exported`` program is for a
     dynamic model, which does better with its own TE than with the portable loops.
     """
-    isa = str(knobs.get("isa") or (*available(target), "loops")[0])
+    sets = (*available(target), "loops")
+    # A winner may have been timed on a CPU of this model that has more features.
+    isa = str(knobs["isa"] if knobs.get("isa") in sets else sets[0])
     threads: Size = knobs.get(THREADS, _MOST_CPUS if exported else CPUS)
     tasks: Size = knobs.get("tasks") or default_tasks(plan, threads)
     threaded = exported or not is_known(tasks) or tasks > 1

@@ -89,6 +89,15 @@ def target_key(target: Target) -> str:
     return " ".join(["llvm", architecture(target), str(target.attrs.get("mcpu", "")), *features])
 
 
+def _is_same_machine(a: str, b: str) -> bool:
+    """Whether two keys are equal, or one names the other's CPU model and leaves its features open.
+
+    A bare "llvm" lists this CPU's features, and {"kind": "llvm", "mcpu": ...} lists none.
+    """
+    short, long = sorted((a.split(), b.split()), key=len)
+    return short == long or (len(short) == 3 and short[2][0] not in "+-" and long[:3] == short)
+
+
 @contextmanager
 def _opened(path: str, writes: bool) -> Iterator[sqlite3.Connection | None]:
     """Yield a connection inside one transaction, or None to a reader of an empty database."""
@@ -178,17 +187,17 @@ def tuned_knobs(
     if not os.access(path, os.F_OK):
         return {}
     query = (
-        "SELECT spec, knobs, share FROM winners "
-        "WHERE target = ? AND shapes = ? AND threads IN (0, ?) ORDER BY threads DESC, saved DESC"
+        "SELECT target, spec, knobs, share FROM winners WHERE shapes = ? AND threads IN (0, ?) "
+        "ORDER BY target = ? DESC, threads DESC, saved DESC"
     )
     try:
         spec = resize if isinstance(resize, Spec) else resize.spec()
         spec = spec.transposed(order) if order else spec
         with _opened(path, writes=False) as db:
             machine = target if isinstance(target, str) else target_key(target)
-            key = machine, _shapes(spec), thread_count()
-            for text, *row in db.execute(query, key).fetchall() if db else ():
-                if Spec.from_json(text) == spec:
+            key = _shapes(spec), thread_count(), machine
+            for timed_on, text, *row in db.execute(query, key).fetchall() if db else ():
+                if _is_same_machine(timed_on, machine) and Spec.from_json(text) == spec:
                     return _trial(*row).knobs
     except OSError as error:
         warnings.warn(f"{error}. Kernels are built untuned.", RuntimeWarning, stacklevel=1)

@@ -11,7 +11,6 @@ import pytest
 from models import resize_model
 from tools import start_python
 from tuning_tools import SPEC, WORK, Unlucky, local_records, refusal, tune_json, work_in_threads
-from tvm.s_tir import meta_schedule as ms
 from waiting import has_ended, wait_until
 
 import resize_tvm
@@ -47,9 +46,10 @@ def space():
 def explore(search, cost, most):
     """The knobs that ``search`` tries when a candidate takes ``cost(knobs)``."""
     tried = []
-    while len(tried) < most and (batch := search.propose(most - len(tried))):
-        tried += (knobs := [search.space.knobs(one.sch.mod) for one in batch])
-        search.learn(batch, [ms.runner.RunnerResult([cost(one)], None) for one in knobs])
+    while batch := search.propose(min(4, most - len(tried))):
+        tried += batch
+        for knobs in batch:
+            search.record(Trial(knobs, cost(knobs)))
     return tried
 
 
@@ -63,12 +63,12 @@ def test_a_resumed_search_tries_each_other_program_once():
         for values in itertools.product(*space.values.values())
     )
     earlier = sample(space, 2)
-    search = Search(space, [Trial(earlier[1], 0.5), Trial({"a knob that is gone": 1}, 0.1)], 4)
+    search = Search(space, [Trial(earlier[1], 0.5), Trial({"a knob that is gone": 1}, 0.1)])
     tried = [*earlier, *explore(search, lambda _: 1.0, 1000)]
     assert sorted(map(space.fingerprint, tried)) == sorted(set(map(space.fingerprint, every)))
 
 
-def test_the_cost_model_steers_the_search():
+def test_the_times_steer_the_search():
     class Plenty(Space):
         def fingerprint(self, knobs):
             return str(self.complete(knobs))
@@ -76,7 +76,7 @@ def test_the_cost_model_steers_the_search():
     space = Plenty(SPEC, host_target())
     space.values = dict.fromkeys("abcd", (0, 1, 2, 3))
     space.default = space.complete({})
-    tried = explore(Search(space, [], 4), lambda knobs: 0.7 ** sum(knobs.values()), 32)
+    tried = explore(Search(space), lambda knobs: 0.7 ** sum(knobs.values()), 32)
     # A random draw sums to 10 or more once in 86.
     assert sum(sum(knobs.values()) >= 10 for knobs in tried) >= 4
 
@@ -94,11 +94,27 @@ def test_the_cost_model_steers_the_search():
 )
 def test_only_what_is_right_and_clearly_faster_is_saved(space, timing, saved):
     knobs, records = sample(space, 2)[1], local_records()
-    records.crown(Trial(knobs, 0.5))
     result = conclude(space, records, DEFAULT, [(knobs, timing)])
     assert tuned_knobs(SPEC, host_target()) == (knobs if saved else {})
     assert (result.tuned_seconds, bool(result.knobs)) == (0.9 if saved else 1.0, saved)
     assert bool(result.wrong) == bool(timing.wrong) != bool(records.trials())
+
+
+@pytest.mark.parametrize(
+    ("timing", "stays"),
+    [
+        (Timing([0.99] * FINAL_ROUNDS), True),
+        (Timing([0.5, 1.5, 1.5] * FINAL_ROUNDS), True),
+        (Timing([1.2] * FINAL_ROUNDS), False),
+        (Timing([0.1] * FINAL_ROUNDS, "2 outputs are wrong"), False),
+    ],
+    ids=["level", "noisy", "slower", "wrong"],
+)
+def test_an_earlier_winner_goes_only_if_it_is_wrong_or_clearly_slower(space, timing, stays):
+    knobs, records = sample(space, 2)[1], local_records()
+    records.crown(Trial(knobs, 0.5))
+    conclude(space, records, DEFAULT, [(knobs, timing)])
+    assert tuned_knobs(SPEC, host_target()) == (knobs if stays else {})
 
 
 def test_a_race_finds_a_kernel_that_writes_nothing(tmp_path, monkeypatch):
@@ -211,7 +227,7 @@ def test_ctrl_c_that_tvm_swallows_ends_the_nearest_block():
 def test_a_space_with_no_knobs_has_nothing_to_propose():
     space = Space(conventions.torch((1, 1, 1, 1), "float32", 1), host_target())
     space.values, space.default = {}, {}
-    assert (sample(space, 2), Search(space, [], 4).propose(4)) == ([{}], [])
+    assert (sample(space, 2), Search(space).propose(4)) == ([{}], [])
 
 
 def asked(*words):

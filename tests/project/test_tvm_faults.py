@@ -152,14 +152,6 @@ def test_ctrl_c_in_a_callback_becomes_another_error():
     assert caught.type is RuntimeError
 
 
-def test_a_tune_context_imports_every_tensor_intrinsic(monkeypatch):
-    from tvm.s_tir import meta_schedule
-
-    monkeypatch.setitem(sys.modules, "tvm.s_tir.tensor_intrin", None)
-    with pytest.raises(ImportError, match="tensor_intrin"):
-        meta_schedule.TuneContext()
-
-
 def test_tflite_refuses_a_quantized_nearest_and_tile():
     from tvm.relax.frontend.tflite.tflite_frontend import OperatorConverter
 

@@ -56,6 +56,14 @@ def test_a_winner_is_for_its_spec_and_target_only():
     assert tuned_knobs(SPEC, cuda_target("sm_80")) == tuned_knobs(SPEC, host_target()) == {}
 
 
+def test_a_winner_for_this_cpu_serves_a_target_that_names_its_model():
+    local_records().crown(WINNER)
+    named = {"kind": "llvm", "mcpu": str(host_target().attrs["mcpu"])}
+    assert tuned_knobs(SPEC, parse_target(named)) == WINNER.knobs
+    assert tuned_knobs(SPEC, parse_target({**named, "mattr": ["-fma"]})) == {}
+    assert tuned_knobs(SPEC, parse_target({"kind": "llvm", "mcpu": "generic"})) == {}
+
+
 def test_a_database_of_format_1_is_read(database):
     database.parent.mkdir()
     spec = conventions.torch((1, 1, 4), "uint8", 8)

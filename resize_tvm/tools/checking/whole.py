@@ -77,7 +77,7 @@ def _is_near(got: np.ndarray, want: np.ndarray) -> bool:
     errors = _errors(got, want)
     if _is_whole(want):
         is_byte = want.dtype.name.endswith("int8")
-        return np.count_nonzero(errors > is_byte) <= _FEW * errors.size
+        return bool(np.count_nonzero(errors > is_byte) <= _FEW * errors.size)
     largest = np.abs(want.astype("float64")).max(initial=0, where=np.isfinite(want))
     return bool((errors <= _TOLERANCES.get(want.itemsize, 0) * largest + 1e-6).all())
 

@@ -1,4 +1,4 @@
-"""Tuning: MetaSchedule searches the knobs, and a kernel that beats the default is saved.
+"""Tuning: a search tries settings of the knobs, and a kernel that beats the default is saved.
 
 A *candidate* is the program for one setting of the knobs, and a *trial* is one timing of it. A
 *race* times several candidates in turn, round after round. A candidate's *share* is its time

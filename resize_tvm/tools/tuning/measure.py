@@ -1,9 +1,7 @@
-"""MetaSchedule's builder and runner, implemented on our worker processes.
+"""Builds and times candidates in worker processes.
 
-TVM's own builder and runner start new processes for each batch, fill index tables with random
-numbers, and time each candidate alone. Here a candidate *races* the default program: the two are
-timed in alternation, and MetaSchedule gets the ratio of their times, which a change in the
-machine's speed does not affect.
+A candidate *races* the default program: the two are timed in alternation, and the search gets the
+ratio of their times, which a change in the machine's speed does not affect.
 """
 
 from __future__ import annotations
@@ -14,11 +12,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Any
 
-import tvm_ffi
-from tvm.ir.utils import derived_object
-from tvm.s_tir import meta_schedule as ms
-
-from topi_ref.workers import Hopeless, JobFailed, Workers
+from topi_ref.workers import JobFailed, Workers
 
 from ...plan.program import Knobs
 from ...runtime.threads import thread_count
@@ -26,10 +20,9 @@ from .candidates import Candidate
 from .local import Local
 from .remote import Remote
 from .space import Space
-from .verdict import TRIAL_ROUNDS, Timing, share
+from .verdict import Timing
 
 _MOST_BUILDERS = 4
-tvm_ffi.register_error(Hopeless)  # Keeps the exception's type through MetaSchedule's C++.
 
 
 class Bench:
@@ -85,46 +78,3 @@ class Race:
             if not self._retries:
                 raise
         return self._start().result()
-
-
-@derived_object
-class Builder(ms.builder.PyBuilder):
-    """Reads the knobs that MetaSchedule sampled for each candidate, and compiles its program."""
-
-    def __init__(self, bench: Bench) -> None:
-        self.bench = bench
-
-    def build(self, build_inputs: list[Any]) -> list[Any]:
-        bench, results = self.bench, []
-        for path, job in [bench.start_build(bench.space.knobs(one.mod)) for one in build_inputs]:
-            error = job.exception()
-            results.append(ms.builder.BuilderResult(*(None, str(error)) if error else (path, None)))
-        return results
-
-
-@derived_object
-class _Outcome(ms.runner.PyRunnerFuture):
-    def __init__(self, race: Race) -> None:
-        self.race = race
-
-    def done(self) -> bool:
-        return self.race.job.done()
-
-    def result(self) -> Any:
-        try:
-            default, timing = self.race.timings()
-        except JobFailed as error:
-            return ms.runner.RunnerResult(None, str(error))
-        return ms.runner.RunnerResult([share(timing, default)], None)
-
-
-@derived_object
-class Runner(ms.runner.PyRunner):
-    """Races each built candidate against the default."""
-
-    def __init__(self, bench: Bench) -> None:
-        self.bench = bench
-
-    def run(self, runner_inputs: list[Any]) -> list[Any]:
-        paths = [str(one.artifact_path) for one in runner_inputs]
-        return [_Outcome(self.bench.start_race([path], TRIAL_ROUNDS, False)) for path in paths]

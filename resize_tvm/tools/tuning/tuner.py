@@ -5,12 +5,10 @@ from __future__ import annotations
 import math
 import operator
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import wait
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
-
-from tvm.s_tir import meta_schedule as ms
 
 from topi_ref.spec import Spec
 from topi_ref.workers import JobFailed, Workers
@@ -24,11 +22,20 @@ from ...runtime.database import Machine, Records, Trial
 from ..memory import check_memory
 from . import inspection
 from .local import Local
-from .measure import Bench, Builder, Runner
+from .measure import Bench
 from .remote import Remote, names_device
 from .search import Search
 from .space import Space
-from .verdict import FINAL_ROUNDS, FINALISTS, Result, Timing, conclude, describe
+from .verdict import (
+    FINAL_ROUNDS,
+    FINALISTS,
+    TRIAL_ROUNDS,
+    Result,
+    Timing,
+    conclude,
+    describe,
+    share,
+)
 
 TRIALS = 32
 UNTIMED_TRIALS = 4
@@ -86,40 +93,41 @@ class Tuner:
         check_memory("Tuning", 2 * (program.x.nbytes + program.y.nbytes))
         records = Records(spec, self.machine)
         bench = Bench(space, self.site, self._workers, self._racers)
-        earlier = records.trials()
-        bench.start_build(space.default)
-        search = Search(space, earlier, max(_BATCH, self.site.width))
+        search = Search(space, records.trials())
         bench.build(space.default)
-        resumed, failed = len(search.seen), []
+        resumed, failed = len(search.tried), []
         for _ in range(min(resumed, trials)):
             step()
-        for knobs, outcome in _trials(search, bench, trials):
-            if outcome.run_secs:
-                records.add(Trial(knobs, float(outcome.run_secs[0])))
-            else:
-                failed.append(f"{describe(space.changes(knobs))}: {outcome.error_msg}")
-            step()
-        result = conclude(space, records, *_final(bench, records, failed))
-        return replace(result, trials=len(search.seen), resumed=resumed - 1, failed=failed)
-
-
-def _trials(search: Search, bench: Bench, trials: int) -> Iterator[tuple[Knobs, Any]]:
-    """Builds and times new candidates, and yields each one's knobs and result as it ends."""
-    builder, runner, target = Builder(bench), Runner(bench), bench.space.target
-    while len(search.seen) < trials and (batch := search.propose(trials - len(search.seen))):
-        with interruptible():
-            built = builder.build([ms.builder.BuilderInput(one.sch.mod, target) for one in batch])
-            paths = [one.artifact_path for one in built if one.artifact_path]
-            running = runner.run([ms.runner.RunnerInput(p, target.kind.name, []) for p in paths])
-        futures, results = dict(zip(paths, running, strict=True)), []
-        for candidate, one in zip(batch, built, strict=True):
-            with interruptible():
-                if one.artifact_path:
-                    results.append(futures[one.artifact_path].result())
+        width = max(_BATCH, self.site.width)
+        while batch := search.propose(min(width, trials - len(search.tried))):
+            for knobs, outcome in _trials(bench, batch):
+                if isinstance(outcome, JobFailed):
+                    failed.append(f"{describe(space.changes(knobs))}: {outcome}")
                 else:
-                    results.append(ms.runner.RunnerResult(None, one.error_msg))
-            yield bench.space.knobs(candidate.sch.mod), results[-1]
-        search.learn(batch, results)
+                    records.add(trial := Trial(knobs, outcome))
+                    search.record(trial)
+                step()
+        result = conclude(space, records, *_final(bench, records, failed))
+        return replace(result, trials=len(search.tried), resumed=resumed - 1, failed=failed)
+
+
+def _trials(bench: Bench, batch: Sequence[Knobs]) -> Iterator[tuple[Knobs, float | JobFailed]]:
+    """Builds and times ``batch``. Yields each setting with its `share`, or with its failure."""
+    builds = [bench.start_build(knobs) for knobs in batch]
+    wait(job for _, job in builds)  # A compile would disturb a timing.
+    races = [
+        None if job.exception() else bench.start_race([path], TRIAL_ROUNDS, False)
+        for path, job in builds
+    ]
+    for knobs, (_, job), race in zip(batch, builds, races, strict=True):
+        try:
+            job.result()
+            assert race
+            default, timing = race.timings()
+        except JobFailed as error:
+            yield knobs, error
+        else:
+            yield knobs, share(timing, default)
 
 
 def _final(

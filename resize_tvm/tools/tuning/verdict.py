@@ -81,9 +81,12 @@ def conclude(
 ) -> Result:
     """Saves the fastest finalist that is right and clearly beats the default, if there is one.
 
-    ``standing`` is an earlier winner that was not timed again. It competes with its saved time.
+    Failing that, an earlier winner stays unless it is wrong or the default clearly beats it: a busy
+    machine blurs a lead. ``standing`` is an earlier winner that was not timed again, and competes
+    with its saved time.
     """
-    winners = [standing] if standing else []
+    earlier, winners = records.winner(), [standing] if standing else []
+    kept = None
     wrong = [f"default: {default.wrong}"] if default.wrong else []
     for knobs, timing in finalists:
         if timing.wrong:
@@ -93,7 +96,9 @@ def conclude(
         records.add(trial := Trial(knobs, share(timing, default)))
         if _beats(timing, default):
             winners.append(trial)
-    winner = min(winners, key=lambda trial: trial.share, default=None)
+        elif earlier and space.fingerprint(knobs) == space.fingerprint(earlier.knobs):
+            kept = None if _beats(default, timing) else earlier
+    winner = min(winners, key=lambda trial: trial.share, default=kept)
     records.crown(winner)
     forget_plans()
     knobs, tuned = winner or Trial({}, 1.0)
