@@ -42,5 +42,8 @@ class ForkLock:
                 pass
 
 
+# A fork acquires these from the last to the first, so code that nests them must do so too.
+starting_workers = ForkLock()
+"""Held while the worker pool grows, since a free-threaded Python has no GIL to do that."""
 preparing = ForkLock()
 """Held while anything is planned, compiled or loaded. A call whose code is ready takes no lock."""

@@ -145,7 +145,7 @@ def _simplified(
 
     Returns None if all are. Without ``values``, the strides are in such a form already.
     """
-    made, packed = [], 1
+    made, packed = list[Size](), 1
     for axis in reversed(order):
         stride = strides[axis]
         if values is None:

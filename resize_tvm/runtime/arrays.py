@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import math
+import mmap
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from functools import cache
@@ -22,6 +23,8 @@ from .dlpack import empty_on_gpu
 from .torch_checks import PER_TENSOR, refuse_jit_trace
 
 _NEEDS_CONTIGUOUS = "a TVM or DLPack array must be contiguous, or a crop of a contiguous one"
+_HUGE = 2**22
+"""The bytes from which NumPy puts an array on huge pages."""
 _SURELY_FITS = 2**24
 """The bytes of a result that is too small for `check_room` to be worth its time."""
 
@@ -97,6 +100,14 @@ def _torch_dtype(dtype: Any) -> str:
     return QUANTIZED.get(name) or dtype_name(name)
 
 
+def _on_huge_pages(tensor: Any) -> Any:
+    """Ask Linux for huge pages, as NumPy does. Faults on small ones take longer than the resize."""
+    skip = -tensor.data_ptr() % mmap.PAGESIZE
+    span = ctypes.c_void_p(tensor.data_ptr() + skip), ctypes.c_size_t(tensor.nbytes - skip)
+    ctypes.pythonapi.madvise(*span, mmap.MADV_HUGEPAGE)
+    return tensor
+
+
 class TorchTensors:
     """The interface to torch tensors. A quantized tensor is treated as its stored integers."""
 
@@ -145,6 +156,9 @@ class TorchTensors:
                 return made if plain else made.as_strided(shape, strides)
 
             return quantized
+        if math.prod(shape) * itemsize(dtype) >= _HUGE and like.is_cpu and sys.platform == "linux":
+            element = getattr(torch, dtype)
+            return lambda x: _on_huge_pages(x.new_empty_strided(shape, strides, dtype=element))
         if same:
             return lambda x: x.new_empty_strided(shape, strides)
         return lambda x: x.new_empty_strided(shape, strides, dtype=getattr(torch, dtype))

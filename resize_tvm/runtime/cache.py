@@ -44,7 +44,8 @@ def source_digest() -> str:
 
 def entry(key: str) -> tuple[Store, str]:
     """Returns the store on disk, and the key in it under which this same source keeps ``key``."""
-    store = Store(cache_folder("RESIZE_TVM_CACHE", "resize-tvm/kernels"), _MAX_BYTES)
+    # Only the folder is private, so that root can fill one for another user to read.
+    store = Store(cache_folder("RESIZE_TVM_CACHE", "resize-tvm/kernels"), _MAX_BYTES, 0o644)
     return store, f"{key} source {source_digest()}"
 
 

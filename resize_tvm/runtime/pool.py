@@ -167,7 +167,7 @@ def _dismiss(worker: _Worker) -> None:
 
 
 def _allow(workers: Expr, ids: Expr) -> None:
-    """`Pool.allow`. It runs with the GIL held, so no other thread, fork or Ctrl-C can cut in."""
+    """`Pool.allow`. It runs under a lock, so no other thread, fork or Ctrl-C can cut in."""
     code, shared = current(), _Shared()
     with code.when(shared.key.get() == 0):
         shared.key.set(call("int64", "PyThread_tss_alloc"))

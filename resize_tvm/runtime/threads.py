@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
 from time import monotonic
 
+from .._tvm.forks import starting_workers
 from .cache import compiler, linked, this_cpu
 from .cgroups import cpu_quotas
 
@@ -94,7 +95,7 @@ class Pool:
         Returns the system's thread ids of those among them that are already running.
         """
         ids = (ctypes.c_int64 * min(workers, MOST_WORKERS))()
-        self._allow(len(ids), ids)
+        starting_workers.run(self._allow, len(ids), ids)
         return [each for each in ids if each]
 
 

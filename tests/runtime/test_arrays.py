@@ -1,5 +1,8 @@
 """Arrays as users hold them: each gives the clean array's result, or a clear error."""
 
+import os
+import re
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -234,3 +237,12 @@ def test_nearest_takes_fortran_order_where_it_lies(x):
     got = resize_tvm.build(spec)(np.asfortranarray(x))
     assert got.flags.f_contiguous
     assert_matches(got, x, spec)
+
+
+@pytest.mark.skipif(not os.path.isdir("/sys/kernel/mm/transparent_hugepage"), reason="needs Linux")
+def test_a_large_torch_result_asks_for_huge_pages():
+    y = resize_tvm.interpolate(torch.zeros(1, 1, 4, 4), 1100)
+    middle, maps = y.data_ptr() + y.nbytes // 2, Path("/proc/self/smaps").read_text()
+    found = re.findall(r"^(\w+)-(\w+) .*?^VmFlags:(.*?)$", maps, re.MULTILINE | re.DOTALL)
+    (flags,) = (flags for low, high, flags in found if int(low, 16) <= middle < int(high, 16))
+    assert "hg" in flags.split()

@@ -196,10 +196,27 @@ def test_a_damaged_entry_costs_one_rebuild(compiles, tmp_path, damage):
 def test_a_cache_that_cannot_be_written_or_trusted_is_not_used(compiles, tmp_path, monkeypatch):
     compiles()
     os.chmod(tmp_path / "kernels", 0o777)
-    assert compiles() == 1
+    with pytest.warns(RuntimeWarning, match="kernels is not used, as other users can write"):
+        assert compiles() == 1
     (tmp_path / "file").touch()
     monkeypatch.setenv("RESIZE_TVM_CACHE", str(tmp_path / "file" / "kernels"))
     assert (compiles(), compiles()) == (1, 1)
+
+
+@pytest.mark.skipif(not hasattr(os, "geteuid") or os.geteuid(), reason="the folder must be root's")
+def test_a_cache_that_root_filled_serves_another_user(compiles, tmp_path, monkeypatch):
+    compiles()
+    assert all(path.stat().st_mode & stat.S_IROTH for path in (tmp_path / "kernels").iterdir())
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+    assert compiles() == 0
+    os.chown(tmp_path / "kernels", 1001, -1)
+    with pytest.warns(RuntimeWarning, match="belongs to another user"):
+        assert compiles() == 1
+
+
+def test_loading_asks_no_compiler(compiles, monkeypatch):
+    monkeypatch.setenv("CXX", "")
+    assert compiles() == 1
 
 
 def test_another_tvm_is_named_before_it_can_crash(monkeypatch):

@@ -12,8 +12,10 @@ import re
 import stat
 import tempfile
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 _HEADER = b"resize-tvm entry 1\n"
@@ -32,10 +34,20 @@ def cache_folder(env_name: str, subfolder: str) -> Path:
     return Path(base if os.path.isabs(base) else os.path.expanduser("~/.cache"), subfolder)
 
 
-def _is_private(status: os.stat_result) -> bool:
+def _objection(status: os.stat_result) -> str | None:
+    """Returns why a file or folder may hold what another user put there. Root is trusted."""
     if not hasattr(os, "geteuid"):  # Windows keeps access rights elsewhere.
-        return True
-    return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+        return None
+    if status.st_uid not in (0, os.geteuid()):
+        return "it belongs to another user"
+    if status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+        return "other users can write to it (chmod -R go-w)"
+    return None
+
+
+@cache
+def _warn(folder: Path, reason: str) -> None:
+    warnings.warn(f"the cache {folder} is not used, as {reason}", RuntimeWarning, stacklevel=1)
 
 
 def _remove(path: Path) -> None:
@@ -53,13 +65,19 @@ def _header(name: str, data: bytes) -> bytes:
 class Store:
     """Bytes stored by key in ``folder``. Above ``max_bytes``, the least recently used are deleted.
 
-    A folder that another user owns or can write to is neither read nor written. Files that the
-    store did not make are left alone.
+    A folder that another user than root owns or can write to is refused, with one warning. Files
+    that the store did not make are left alone. An entry has the permissions ``mode``, and a folder
+    that the store makes is private.
     """
 
-    def __init__(self, folder: str | os.PathLike[str], max_bytes: int) -> None:
+    def __init__(self, folder: str | os.PathLike[str], max_bytes: int, mode: int = 0o600) -> None:
         self.folder = Path(folder)
-        self.max_bytes = max_bytes
+        self.max_bytes, self.mode = max_bytes, mode
+
+    def _check(self, status: os.stat_result) -> None:
+        if reason := _objection(status):
+            _warn(self.folder, reason)
+            raise OSError(reason)
 
     def _path(self, key: str) -> Path:
         return self.folder / f"{hashlib.sha256(key.encode()).hexdigest()}.entry"
@@ -68,12 +86,13 @@ class Store:
         """Returns the bytes under ``key``, or None if they are absent, damaged or untrusted."""
         path = self._path(key)
         try:
-            if not _is_private(self.folder.stat()):
-                return None
+            self._check(self.folder.stat())
             with path.open("rb") as file:
-                if not _is_private(os.fstat(file.fileno())):
-                    return None
+                self._check(os.fstat(file.fileno()))
                 header, data = file.read(len(_header("", b""))), file.read()
+        except PermissionError:
+            _warn(self.folder, "this user cannot read it (chmod -R go+rX)")
+            return None
         except OSError:
             return None
         if header != _header(path.name, data):
@@ -91,13 +110,13 @@ class Store:
             return
         with suppress(OSError):
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if not _is_private(self.folder.stat()):
-                return
+            self._check(self.folder.stat())
             self._trim(room, path.name)
             handle, partial = tempfile.mkstemp(".partial", f"{path.stem}.", self.folder)
             try:
                 with os.fdopen(handle, "wb") as file:
                     file.writelines([header, data])
+                os.chmod(partial, self.mode)
                 os.replace(partial, path)
             finally:
                 Path(partial).unlink(missing_ok=True)
@@ -115,8 +134,7 @@ class Store:
                 import fcntl
 
                 self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-                if not _is_private(self.folder.stat()):
-                    raise PermissionError
+                self._check(self.folder.stat())
                 stack.callback(os.close, file := os.open(path, os.O_RDWR | os.O_CREAT, 0o600))
                 stack.callback(_remove, path)
                 deadline = time.monotonic() + _PATIENCE
