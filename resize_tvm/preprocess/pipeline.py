@@ -40,7 +40,7 @@ class Pipeline:
                 k += 1
         return image
 
-    def export(self, *arguments: Any, **options: Any) -> Any:
+    def export(self, path: Any, target: Any = "llvm") -> None:
         """`Preprocess.export` of a pipeline that is one kernel, the same for every PIL image."""
         recipes = {}
         for form in FORMS:
@@ -52,8 +52,7 @@ class Pipeline:
                 "only a pipeline that is fused whole, with no random step and no choice of recipe "
                 f"by size, can be exported, and this one has {self._describe(PIL)}"
             )
-        prepare: Any = Preprocess._of(recipes.get(TENSOR, recipes[PIL]), recipes[PIL])
-        return prepare.export(*arguments, **options)
+        Preprocess._of(recipes.get(TENSOR, recipes[PIL]), recipes[PIL]).export(path, target)
 
     def _describe(self, form: str | None) -> str:
         """Say which steps are fused, supposing that those which are called keep the form."""

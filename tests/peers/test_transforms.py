@@ -17,7 +17,7 @@ from torchvision import models, tv_tensors
 from torchvision import transforms as v1
 from torchvision.transforms import v2
 
-from resize_tvm import Preprocess
+from resize_tvm import Preprocess, load
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(Anti-alias|ToTensor)")
 FLOATS = [v2.ToDtype(torch.float32, scale=True), v2.Normalize(MEAN, STD)]
@@ -215,6 +215,13 @@ def test_a_processor_is_called_for_what_no_recipe_has(kernels):
     want = processor(images, return_tensors="pt").pixel_values
     assert torch.equal(ours(images), want) and torch.equal(torch.stack([*map(ours, images)]), want)
     assert not kernels
+
+
+def test_an_exported_preset(tmp_path):
+    preset = models.ResNet50_Weights.DEFAULT.transforms()
+    Preprocess.from_transform(preset).export(path := tmp_path / "preset.so")
+    for image in (Image.fromarray(photo(*size)) for size in sizes(5)):
+        np.testing.assert_array_equal(load(path)(image), preset(image).numpy())
 
 
 def test_refusals():
