@@ -23,7 +23,7 @@ test-models: $(VENV)/installed-test $(VENV)/installed-test-models
 # topi_ref as installed on its own, with the oldest NumPy that it supports and no TVM.
 test-reference:
 	$(PYTHON) -m venv --clear $(VENV)/reference
-	$(VENV)/reference/bin/pip install --quiet 'numpy==1.26.*' './topi_ref[bfloat16]' 'pytest>=8'
+	$(VENV)/reference/bin/pip install --quiet 'numpy==1.26.*' './topi_ref[bfloat16]' 'pytest>=8' hypothesis
 	$(VENV)/reference/bin/pytest tests/reference $(ARGS)
 
 # Runs libraries that are too large for `make test` and compares results. Each has its own venv.
@@ -38,7 +38,7 @@ test-peers-aarch64: $(VENV)/installed-test
 test-peers-frameworks:
 	$(PYTHON) -m venv $(VENV)/frameworks
 	$(VENV)/frameworks/bin/pip install --quiet 'pytest>=8' 'tensorflow-cpu==2.22.*' 'jax==0.10.*' \
-		'ai-edge-litert==2.4.*' tflite
+		'ai-edge-litert==2.4.*' tflite hypothesis
 	$(VENV)/frameworks/bin/python -m pytest tests/peers/test_frameworks.py $(ARGS)
 
 # Compares Preprocess with torchvision, timm and Hugging Face, and repeats the torch tests on a newer torch.

@@ -16,6 +16,7 @@ else:  # `make test-reference` has topi_ref alone, so it leaves out comparisons 
         "images",
         "onnx",
         "pipelines",
+        "properties",
         "sampling",
         "torch",
     )

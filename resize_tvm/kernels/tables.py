@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tvm import s_tir, te, tirx
 
 from topi_ref.conventions.formulas import Formula
-from topi_ref.sizes import Size, select
+from topi_ref.sizes import Size, is_known, select
 from topi_ref.spec.lattice import Lattice
 from topi_ref.spec.rule import Rule
 
@@ -99,7 +99,8 @@ def axis_tables(
     arguments = {**tables, "n": each.n, "m": each.m, "span": each.span, "width": width}
     arguments.update(each.lattice._asdict(), first=each.first, count=count, align=align)
     arguments |= _only_kept(each) if weights == "fixed16" else {"most_shift": MOST_SHIFT}
-    arguments.update(zip(_PARAMETERS, parameters, strict=False))
+    for name, parameter in zip(_PARAMETERS, parameters, strict=False):
+        arguments[name] = int(parameter) if is_known(parameter) else parameter  # It may be a bool.
     if nudged := bool(each.nudges or each.listed):
         arguments["nudges"] = each.listed_windows()
     coordinates = rule.coordinates if rule.extrapolates or rule.phases else "half_pixel"

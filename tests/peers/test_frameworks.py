@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
+from hypothesis import assume
 from peers import PEERS
+from strategies import CALLS, assert_agrees, examples, for_all
 
 import topi_ref
 from topi_ref import assert_matches, conform, conventions, identify, resize
@@ -36,6 +38,19 @@ def compared(convention, x, **arguments):
 def test_a_library_passes_its_own_cases(convention):
     report = conform(PEERS[convention], convention)
     assert report.ok and not report.unsupported, report
+
+
+@examples(100, 1500)
+@pytest.mark.parametrize("convention", PEERS)
+def test_random_calls_of_any_length(convention, count):
+    def check(call):
+        if convention == "tflite":  # Its step may drift out of the input.
+            assume(
+                all(a.origin + (a.length - 1) * a.step < call.shape[a.axis] for a in call.spec.axes)
+            )
+        assert_agrees(PEERS[convention](call.x, **call.arguments), call)
+
+    for_all(CALLS[convention], count, check)
 
 
 @pytest.mark.parametrize("antialias", [False, True])

@@ -9,12 +9,17 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tvm
+from tvm import te
 
+from resize_tvm.compute.planned import compute_resize
 from resize_tvm.devices.targets import resolve_target
+from resize_tvm.plan.serialization import from_json
 from resize_tvm.runtime.database import tuned_knobs
 from resize_tvm.runtime.kernel import Kernel
 from resize_tvm.tools.tuning.bundle_results import import_results
 from topi_ref import Spec, assert_matches, conventions
+from topi_ref.sizes import variable
 
 V1 = Path(__file__).parent / "stored" / "v1"
 SPECS = {
@@ -58,3 +63,18 @@ def test_the_results_of_an_exported_bundle(database):
     target, _, (imported,) = import_results(V1 / "results.json")
     assert target.attrs["arch"] == "sm_90" and imported.result.trials == 2
     assert not imported.result.wrong and not imported.result.failed
+
+
+@pytest.mark.parametrize(("line", "mode"), enumerate(["nearest", "nearest-exact"]))
+def test_the_plans_of_a_dynamic_module(line, mode):
+    """Commit cb7f5d7 wrote these, for torch's nearest at a scale of 2.2."""
+    plan = from_json((V1 / "plans.jsonl").read_text().splitlines()[line])
+    n, m = te.var("n", "int64"), te.var("m", "int64")
+    data = te.placeholder((1, 1, 1, n), "float32")
+    result = compute_resize(data, plan, {variable("n3"): n, variable("m3"): m})
+    run = tvm.compile(te.create_prim_func([data, result]), "llvm")
+    for length in 4, 300:  # torch's kernel for small results doubles the first.
+        x = np.arange(length, dtype="float32").reshape(1, 1, 1, -1)
+        spec = conventions.torch(x.shape, x.dtype, None, (1, 2.2), mode)
+        run(tvm.runtime.tensor(x), y := tvm.runtime.empty(spec.out_shape))
+        assert_matches(y, x, spec)

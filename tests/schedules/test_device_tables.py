@@ -7,6 +7,7 @@ from tools import need
 
 from resize_tvm.backends.device_tables import on_device
 from resize_tvm.backends.lower import lower
+from resize_tvm.plan.plan import Plan
 from resize_tvm.runtime.cuda import emulation, nvcc
 from resize_tvm.runtime.cuda.code import launches
 from resize_tvm.runtime.host import fill_tables
@@ -30,14 +31,23 @@ LONG = [
         (1, 1, 4, 5), "float32", (0, -0.5, 1, 1), (3, 7), "NCHW", "linear", "tf_crop_and_resize"
     ),
 ]
+FORMULAS = [
+    # Each thread repeats a running sum from its start, where the host adds up once.
+    conventions.pillow.outline((2, 200, 3), "uint8", (700, 7), "nearest"),
+    conventions.pillow.outline((11, 11, 3), "uint8", (6, 6), "box"),
+    conventions.opencv.outline((2, 2, 3), "uint8", (98, 5), interpolation="area"),
+    conventions.torch.outline((1, 1, 225, 6000), "uint8", (224, 4001), mode="bicubic"),
+    conventions.tensorflow.outline((1, 7, 33, 1), "float32", (21, 11), "gaussian", antialias=True),
+]
+SLOW = [pytest.param(each, marks=pytest.mark.exhaustive) for each in (LONG, FORMULAS)]
 
 
-@pytest.mark.parametrize("specs", [QUICK, pytest.param(LONG, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("specs", [QUICK, *SLOW])
 def test_the_tables_are_those_of_the_host(specs):
     need("g++", "nvcc")
     jobs, wanted = [], []
     for spec in specs:
-        program = lower(spec, TARGET)
+        program = lower(Plan.of(spec), TARGET)
         host, calls = fill_tables(program), on_device(program.setup)
         assert len(calls) <= 2
         given = {a: a.data for a in host.offsets if a.data is not None}

@@ -123,8 +123,8 @@ def torch_cuda_nearest_exact(f: Floats, at: Output, step: Any) -> Ends:
     return _alone(f.floor(_float32_centre(f, at, _torch_step(f, at, step, f.single))))
 
 
-def torch_bytes(f: Floats, at: Output, centred: Any, radius: Any, far: Any) -> Ends:
-    """torch's filters for uint8 take the sample before a float64 coordinate from its float32.
+def torch_filter(f: Floats, at: Output, centred: Any, radius: Any, far: Any) -> Ends:
+    """torch's plain filters take the sample before a float64 coordinate from its float32.
 
     If that rounds up to a whole number, the output is that one sample. Past 2^24 it may round by
     several samples either way, but a window leaves the exact one only if ``far`` is set.
@@ -219,7 +219,7 @@ _ALL: tuple[Callable[..., Ends], ...] = (
     torch_nearest,
     torch_nearest_exact,
     torch_cuda_nearest_exact,
-    torch_bytes,
+    torch_filter,
     opencv_nearest,
     opencv_ramp,
     running_sum,

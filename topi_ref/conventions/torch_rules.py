@@ -172,6 +172,7 @@ class _Kernel(NamedTuple):
     cuda: bool
     quantized: bool
     fixed_point: bool
+    floors_in_float32: bool
 
 
 @cached
@@ -180,7 +181,11 @@ def _kernel(dtype: Any, rank: int, mode: str, corners: Any, antialias: Any, devi
     if mode not in _NEAREST and name in (*QUANTIZED, "bool") and rank in _RANKS[mode]:
         check_kernel(name, rank, mode, antialias)
     cuda, fixed = follows_cuda(device, name, mode), name == "uint8" and mode in _IMAGE_MODES
-    return _Kernel(chosen, QUANTIZED.get(name, name), bool(corners), cuda, name in QUANTIZED, fixed)
+    # These kernels compute their coordinates in float64, all but the floor. See `torch_filter`.
+    plain = chosen.filter in ("triangle", "cubic") and not antialias
+    floors = plain and (fixed or (name == "float64" and not cuda))
+    stored, quantized = QUANTIZED.get(name, name), name in QUANTIZED
+    return _Kernel(chosen, stored, bool(corners), cuda, quantized, fixed, floors)
 
 
 def _copies(kernel: _Kernel, shape: Sequence[Size], sizes: Sequence[Size], last: Size) -> Size:
@@ -202,12 +207,12 @@ def _filter_axis(axis: int, kernel: _Kernel, n: Size, m: Size, ratio: Ratio | No
         ratio = select(m > 1, n - 1, 0), maximum(m - 1, 1)
     ratio = ratio or (n, 1 if m == 0 else m)
     formula, slack = None, 0
-    if kernel.fixed_point and not kernel.rule.antialias:
+    if kernel.floors_in_float32:
         # A coordinate is a multiple of 1 / 2q, so on a short axis none rounds to a whole number.
         short = n * ratio[1] < EXACT_IN_FLOAT32
         if short is not True:
             far, radius = is_known(n) and n > 2**24, 1 + (kernel.rule.filter == "cubic")
-            formula = Formula("torch_bytes", (not kernel.corners, radius, far))
+            formula = Formula("torch_filter", (not kernel.corners, radius, far))
             slack = drift(n) if far else 0
     return resample(axis, kernel.rule, n, m, ratio, formula, slack, scaled=scaled)
 

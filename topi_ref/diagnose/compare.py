@@ -171,10 +171,10 @@ def _at_a_tie(got: np.ndarray, x: np.ndarray, spec: Spec, where: np.ndarray) -> 
             on_border = np.minimum(np.abs(at / unit), np.abs(at / unit - (n - 1))) <= drift
             excused |= on_border & _same(got, fill_value(spec))
         if spec.gathers:
-            moves = (-math.ceil(drift * unit), math.ceil(drift * unit))
             # The denominator may be as small as 2, where adding 1 to a numerator moves it by half a
             # sample. So use a larger denominator.
             fine = 4 if unit < 2**16 else 1
+            moves = (-math.ceil(drift * unit * fine), math.ceil(drift * unit * fine))
             picks = (
                 round_coordinates(at * fine + move, unit * fine, axis.rule.rounding)
                 for move in moves

@@ -23,8 +23,9 @@ def _two_taps(axis: Axis, shape: tuple[int, ...], part: slice) -> tuple[np.ndarr
     first, last = windows(axis, outputs)
     raw = raw_weights(axis, outputs, np.stack([first, first + 1]))
     alone = (first >= last) | (raw.sum(0) == 0)
-    second = np.rint(_ONE * np.where(alone, 0, raw[1] / np.where(alone, 1, raw.sum(0))))
-    weights = np.stack([_ONE - second, second]).astype(np.int32)
+    second = np.where(alone, 0, raw[1] / np.where(alone, 1, raw.sum(0)))
+    second = second.astype(np.float32) if axis.rule.filter == "ramp" else second
+    weights = np.rint(_ONE * np.stack([1 - second, second])).astype(np.int32)
     samples = np.stack([first, first + 1]).clip(0, shape[axis.axis] - 1)
     return samples, weights.reshape(2, -1, *[1] * (len(shape) - 1 - axis.axis))
 

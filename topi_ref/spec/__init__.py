@@ -22,8 +22,9 @@ clamped at the end of the axis, the last sample's weight must also fit before th
 tap, which is negative, is added to it.
 
 "fixed11" and "truncated11" (OpenCV, TFLite) are for 8-bit data, and for exactly two passes of two
-taps each. W is w * 2^11, rounded half to even. The first pass keeps its unrounded sum H, and the
-second computes:
+taps each. W is w * 2^11, rounded half to even. For a ramp, the second tap's w is first rounded to
+float32, and so is 1 minus that, which is the other w. The first pass keeps its unrounded sum H, and
+the second computes:
 
     fixed11       sum(W * H) / 2^22, rounded half away from zero
     truncated11   (sum((W * (H >> 4)) >> 16) + 2) >> 2, which fits 16-bit vector lanes

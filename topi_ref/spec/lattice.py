@@ -210,6 +210,6 @@ def span_of(rule: Rule, stretch: Size, unit: Size) -> Size:
     if rule.filter == "nearest":
         return 1
     stretched, fixed = _DIAMETERS[rule.filter]
-    if stretch == unit:
+    if stretch == unit or not stretched:
         return stretched + fixed
     return ceil_div(stretched * stretch, unit) + fixed
