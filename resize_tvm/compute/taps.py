@@ -151,7 +151,7 @@ def compute_taps(
             half = tirx.Select(weight < float64(0), float64(-0.5 - TIE), float64(0.5 + TIE))
             return (_scaled(weight, shift[0]) + half).astype(dtype)
         if rule.filter == "ramp":
-            at = i + each.first
+            at = i + start_row
             earlier = float64(1).astype("float32") - (float64(1) - weight).astype("float32")
             is_first = placed(begin[at]) + k == first[at]
             weight = float64(tirx.Select(is_first, earlier, weight.astype("float32")))
