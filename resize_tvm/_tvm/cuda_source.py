@@ -15,18 +15,45 @@ from .forks import preparing
 
 _SOURCE_ONLY = "TVM_COMPILE_FORCE_FALLBACK"
 _BFLOAT16_HEADER = "#include <cuda_bf16.h>\n"
+_OWN_FUNCTIONS = ("dp2a_lo", "dp2a_hi", "kept")
+_DEFINITIONS = """
+#ifdef __CUDACC__
+static __device__ int dp2a_lo(unsigned a, unsigned b, int c) {
+  asm("dp2a.lo.s32.u32 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
+  return c;
+}
+static __device__ int dp2a_hi(unsigned a, unsigned b, int c) {
+  asm("dp2a.hi.s32.u32 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
+  return c;
+}
+static __device__ int kept(int value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+#endif
+"""
+"""CUDA C has no dp2a for signed weights and unsigned bytes. For kept, see `CudaBuilder.kept`."""
 
 
 def with_headers(body: tirx.Stmt) -> tirx.Stmt:
-    """Makes the kernel of ``body`` include CUDA's bfloat16 header if it converts to that type.
+    """Makes the kernel of ``body`` declare what it uses and TVM's own preamble lacks.
 
-    TVM's own preamble includes the header only from sm_80 on, but uses its types everywhere.
+    That preamble includes the bfloat16 header only from sm_80 on, but uses its types everywhere.
     """
-    casts: list[tirx.Cast] = []
-    tvm_ffi.structural_walk(body, (tirx.Cast, casts.append))
-    if not any("bfloat16" in f"{cast.ty} {cast.value.ty}" for cast in casts):
-        return body
-    return tirx.AttrStmt(0, "pragma_import_c", tvm.ir.StringImm(_BFLOAT16_HEADER), body)
+    needed = set()
+
+    def cast(node: tirx.Cast) -> None:
+        if "bfloat16" in f"{node.ty} {node.value.ty}":
+            needed.add(_BFLOAT16_HEADER)
+
+    def name(node: tvm.ir.StringImm) -> None:
+        if node.value in _OWN_FUNCTIONS:
+            needed.add(_DEFINITIONS)
+
+    tvm_ffi.structural_walk(body, [(tirx.Cast, cast), (tvm.ir.StringImm, name)])
+    for text in sorted(needed):
+        body = tirx.AttrStmt(0, "pragma_import_c", tvm.ir.StringImm(text), body)
+    return body
 
 
 @tvm.instrument.pass_instrument

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from tvm import tirx
 from tvm.target import Target
 
+from ..devices.multiprocessors import Multiprocessor
 from ..kernels.alpha import with_alpha
 from ..kernels.gpu.alpha import alpha_launch
 from ..kernels.gpu.knobs import Choices
@@ -16,9 +19,14 @@ from ..plan.program import Knobs, KnobSpace, Program
 from ..schedules.cuda import schedule_blocks
 
 
+def _shared_kib(target: Target) -> int:
+    """The shared memory for a block: 48 KiB if a multiprocessor holds three such, or else 32."""
+    return 48 if Multiprocessor.of(str(target.attrs["arch"])).shared_kib > 3 * 48 else 32
+
+
 def knob_space(plan: Plan, target: Target) -> KnobSpace:
     """The choices for ``plan``, defaults first."""
-    return choices_for(plan)
+    return choices_for(plan, _shared_kib(target))
 
 
 def program(plan: Plan, target: Target, knobs: Knobs, exported: bool = False) -> Program | None:
@@ -26,7 +34,10 @@ def program(plan: Plan, target: Target, knobs: Knobs, exported: bool = False) ->
 
     It keeps to the limits of every CUDA device.
     """
-    return with_alpha(plan, planned(plan, Choices.of(knobs), exported), alpha_launch)
+    choices = Choices.of(knobs, _shared_kib(target))
+    return with_alpha(
+        plan, planned(plan, choices, exported), partial(alpha_launch, exported=exported)
+    )
 
 
 def schedule_func(func: tirx.PrimFunc, target: Target) -> tirx.PrimFunc:

@@ -16,7 +16,7 @@ import resize_tvm
 import topi_ref
 from resize_tvm.backends.lower import knob_space, lower
 from resize_tvm.devices.targets import cuda_target
-from resize_tvm.kernels.gpu import plan
+from resize_tvm.kernels.gpu import plan, untiled
 from resize_tvm.plan.linking import link
 from resize_tvm.runtime.cuda import emulation, nvcc
 from resize_tvm.runtime.cuda.code import Code, launches
@@ -127,6 +127,22 @@ def test_nvcc_compiles_without_spills(arch, jobs):
     for step, report in zip(steps, nvcc.reports(steps, arch), strict=True):
         assert (report.spill_bytes, report.local_bytes) == (0, 0)
         assert report.registers > 0 and report.shared_bytes == step.shared_bytes
+
+
+@pytest.mark.parametrize(
+    ("dtype", "mode"),
+    [("float32", "bicubic"), pytest.param("uint8", "bilinear", marks=pytest.mark.exhaustive)],
+)
+def test_runs_of_rows_that_cross_images_and_meet_infinities(dtype, mode, monkeypatch):
+    need("g++")
+    monkeypatch.setattr(untiled, "BUSY_THREADS", 64)  # Runs are as long as in a large resize.
+    spec = torch((3, 32, 5, 4), dtype, (15, 6), mode, last=True)
+    (call,) = lower(spec, TARGET).run
+    assert call.routine.rows is None and call.arguments["run"] > 7
+    job = job_of(spec)
+    if dtype == "float32":
+        next(iter(job.inputs.values()))[1, 2, 1, :3] = np.inf
+    check(job, spec, *emulation.run([job])[0])
 
 
 def overrun(job):

@@ -19,7 +19,7 @@ def padded(dtype, planar, frame, picture):
     """The job on an image of zeros, and which elements are padding, and their values."""
     pixel = np.array([1, 2, 3], dtype)
     places = [
-        Placement.centred(n, length, crops=False, pads=True)
+        Placement.framed(n, length, "centre", crops=False, pads=True)
         for n, length in zip(picture, frame, strict=True)
     ]
     want = np.tile(pixel, (*frame, 1))

@@ -6,11 +6,16 @@ import numpy as np
 import pytest
 from cuda_tools import TARGET, kernels, torch
 
-from resize_tvm.backends.lower import knob_space, lower
+from resize_tvm.backends.lower import knob_space, lower, try_lower
+from resize_tvm.devices.multiprocessors import Multiprocessor
+from resize_tvm.devices.targets import cuda_target
 from resize_tvm.kernels.gpu import plan
 from resize_tvm.kernels.gpu.cuda_builder import divisor
+from resize_tvm.plan.bytecode import path_taken
+from resize_tvm.plan.family import family_of
 from resize_tvm.plan.plan import Plan
-from resize_tvm.runtime.cuda import nvcc
+from resize_tvm.runtime.cuda.code import launches
+from topi_ref.sizes import variable
 
 
 @pytest.mark.parametrize(
@@ -24,7 +29,17 @@ from resize_tvm.runtime.cuda import nvcc
     ],
 )
 def test_occupancy(arch, threads, registers, shared, share):
-    assert nvcc.occupancy(arch, threads, registers, shared) == share
+    assert Multiprocessor.of(arch).occupancy(threads, registers, shared) == share
+
+
+@pytest.mark.parametrize(("arch", "blocks"), [("sm_75", 2), ("sm_86", 3), ("sm_90", 3)])
+@pytest.mark.parametrize("dtype", ["uint8", pytest.param("float64", marks=pytest.mark.exhaustive)])
+def test_several_tiles_fit_in_a_multiprocessor(dtype, arch, blocks):
+    """One block has too few warps to hide its barriers."""
+    target, unit = cuda_target(arch), Multiprocessor.of(arch)
+    spec = torch((8, 3, 1080, 1920), dtype, (540, 960), "bicubic", antialias=True)
+    (launch,) = launches(lower(spec, target), target)
+    assert unit.occupancy(256, 80, launch.shared_bytes) * unit.warps == 8 * blocks
 
 
 def test_division_by_a_reciprocal_is_exact():
@@ -101,3 +116,29 @@ def test_window_starts_that_fall_get_no_tile():
     nudged = replace(spec.axes[0], nudges=((5, -9, -9),))
     names = [type(r).__name__ for r in kernels(replace(spec, axes=(nudged, spec.axes[1])))]
     assert len(kernels(spec)) == 1 and len(names) == 2
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        torch((1, 3, 2160, 3840), "float32", (1, 1), "area"),
+        torch((1, 3, 2160, 3840), "uint8", (64, 64), antialias=True, last=True),
+        torch((8, 3, 2160, 3840), "float32", (64, 64)),
+        torch((8, 64, 90, 90), "float16", (60, 60), antialias=True, last=True),
+        torch((8, 64, 60, 60), "float16", (90, 90), last=True),
+        torch((8, 3, 224, 224), "float32", (500, 500), antialias=True),
+        torch((8, 3, 224, 224), "float32", (100, 224)),
+    ],
+    ids=["pooling", "thumbnail", "far apart", "channels", "sliding", "short windows", "one pass"],
+)
+def test_a_call_on_symbols_gets_the_launches_of_its_numbers(spec):
+    family, sizes, _ = family_of(Plan.of(spec), {})
+    symbols = [variable(f"size{k}") for k in range(len(sizes))]
+    values = dict(zip(symbols, sizes, strict=True))
+    program = path_taken(lambda: try_lower(family.plan(symbols), TARGET), values).program
+
+    def outline(routine):
+        taps = getattr(routine, "horizontal", None)
+        return type(routine), taps, [getattr(routine, name, 0) for name in ("lanes", "shares")]
+
+    assert [outline(call.routine) for call in program.run] == list(map(outline, kernels(spec)))

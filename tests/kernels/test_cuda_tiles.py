@@ -91,7 +91,8 @@ def test_tiles_and_chunks_fit(dtype, mode, antialias, gradient, count):
     rng, checked = np.random.default_rng(0), 0
     for k in range(count):
         knobs = {name: pick(rng, values) for name, values in KNOBS.items()} if k % 2 else {}
-        program = planned(random_plan(rng, dtype, mode, antialias, gradient), Choices.of(knobs))
+        choices = Choices.of(knobs, pick(rng, (32, 48)))
+        program = planned(random_plan(rng, dtype, mode, antialias, gradient), choices)
         for routine, arguments in program.run:
             if isinstance(routine, Tiled):
                 tables, checked = fill_tables(program), checked + 1

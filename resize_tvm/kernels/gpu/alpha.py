@@ -44,10 +44,14 @@ class AlphaPixels:
         return w.func()
 
 
-def alpha_launch(step: AlphaStep) -> Call:
+def alpha_launch(step: AlphaStep, exported: bool) -> Call:
     """Returns the call that runs ``step`` on a GPU."""
     pixels = step.planes * step.run
-    index = "int32" if is_known(pixels) and pixels * step.channels <= MOST_NARROW else "int64"
+    index = (
+        "int32"
+        if (is_known(pixels) or not exported) and pixels * step.channels <= MOST_NARROW
+        else "int64"
+    )
     sizes = {"blocks": ceil_div(pixels, _THREADS), "pixels": pixels, **divisor("run", step.run)}
     routine = AlphaPixels(step.divides, step.channels, index)
     return Call(routine, {"x": step.x, "y": step.y, **sizes})

@@ -23,7 +23,7 @@ from topi_ref.spec import INTEGERS
 from ..._tvm.builder import Builder
 from ..._tvm.cuda_source import with_headers
 from ..._tvm.cuda_variables import with_unsigned_variables
-from ..._tvm.expressions import Expr, element, lanes_of
+from ..._tvm.expressions import Expr, element, itemsize, lanes_of
 
 WARP = 32
 """The threads that execute an instruction together."""
@@ -64,6 +64,11 @@ class CudaBuilder(Builder):
             value = tirx.call_extern(dtype, f"{dtype}_t", value)
         return super().let(name, value)
 
+    def kept(self, name: str, value: Expr) -> Expr:
+        """Like `let`, for an index that a loop uses. nvcc would compute it again at each turn."""
+        narrow = self.index == "int32"
+        return self.let(name, tirx.call_extern("int32", "kept", value) if narrow else value)
+
     def condition(self, value: Expr) -> Expr:
         """Returns the condition ``value``, made opaque to TVM's analysis.
 
@@ -79,18 +84,27 @@ class CudaBuilder(Builder):
     def registers(self, name: str, length: int, dtype: str) -> Expr:
         return self.allocate(name, length, dtype, "local")
 
+    def pointer(self, array: Expr, at: Expr, dtype: str = "") -> Expr:
+        """Returns ``array`` from element ``at`` on, as elements of ``dtype`` or of its own.
+
+        Constant indices into that are part of the instruction. Added to a 32-bit index, which might
+        wrap, each would cost an address of its own.
+        """
+        offset = self.let("at", at).astype("int64" if array.scope() == "global" else self.index)
+        return self.view(array, dtype or str(array.dtype), offset * itemsize(str(array.dtype)))
+
     def divide(self, value: Expr, by: Expr) -> tuple[Expr, Expr]:
         """The quotient and remainder of two indices, neither of which is negative."""
         by, unsigned = self.const(by) if isinstance(by, int) else by, f"u{self.index}"
         value = self.let("dividend", value)
         if by in self._reciprocals:
             # The product has 93 bits, so the reciprocal's halves are multiplied separately.
-            wide, reciprocal = value.astype(unsigned).astype("uint64"), self._reciprocals[by]
-            half, rest = tirx.const(32, "uint64"), tirx.const(30, "uint64")
-            low = self.let(
-                "low", (reciprocal & tirx.const(2**32 - 1, "uint64")).astype("uint32")
-            ).astype("uint64")
-            quotient = (wide * (reciprocal >> half) + ((wide * low) >> half)) >> rest
+            narrow, reciprocal = value.astype(unsigned), self._reciprocals[by]
+            low = self.let("low", (reciprocal & tirx.const(2**32 - 1, "uint64")).astype("uint32"))
+            high = self.let("high", (reciprocal >> tirx.const(32, "uint64")).astype("uint32"))
+            carry = tirx.call_pure_extern("uint32", "__umulhi", narrow, low)
+            product = narrow.astype("uint64") * high.astype("uint64") + carry.astype("uint64")
+            quotient = product >> tirx.const(30, "uint64")
         else:
             quotient = tirx.truncdiv(value.astype(unsigned), by.astype(unsigned))
         quotient = self.let("quotient", quotient.astype(self.index))
@@ -112,11 +126,29 @@ class CudaBuilder(Builder):
         return self.counted(name, count, notes=notes)
 
     @contextmanager
+    def specialized(self, value: Expr, most: int) -> Iterator[Expr]:
+        """Yields ``value``, in code that nvcc copies for each value from 1 to ``most``.
+
+        In those copies it is a constant, so a loop up to it is unrolled whole. One more copy takes
+        all other values. That gives one kernel the short loops of many.
+        """
+        case = self.let("case", tirx.Select(value <= most, value, self.const(0)))
+        with (
+            self.loop("copy", most + 1, most + 1) as copy,
+            self.when(copy == self.kept("case", case)),
+        ):
+            yield self.let("constant", tirx.Select(copy == 0, value, copy))
+
+    @contextmanager
     def strided(
         self, name: str, first: Expr, stop: Expr, stride: Expr, unroll: int = 1
     ) -> Iterator[Expr]:
         """A loop over ``range(first, stop, stride)``. ``first`` must be less than ``stride``."""
-        turns, _ = self.divide(stop + (stride - 1) - first, stride)
+        fixed = all(isinstance(bound, int | tirx.IntImm) for bound in (stop, stride))
+        if fixed and int(stop) % int(stride) == 0:
+            turns = int(stop) // int(stride)
+        else:
+            turns = self.kept("turns", self.divide(stop + (stride - 1) - first, stride)[0])
         with self.loop("turn", turns, unroll) as turn:
             yield self.let(name, first + turn * stride)
 

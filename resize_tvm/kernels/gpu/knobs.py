@@ -20,6 +20,8 @@ class Choices(NamedTuple):
     - ``vector`` is the bytes in one load or store, or 0 to let the planner choose.
     - ``lines`` is the number of rows that a thread computes at once, or 0 likewise.
     - ``tile_height`` and ``tile_width`` are percentages of the default tile.
+
+    ``shared_kib`` is no knob, but the shared memory that a block may take on this architecture.
     """
 
     staging: str = AUTO
@@ -29,11 +31,12 @@ class Choices(NamedTuple):
     lines: int = 0
     tile_height: int = 100
     tile_width: int = 100
+    shared_kib: int = 48
 
     @classmethod
-    def of(cls, knobs: Knobs) -> Choices:
+    def of(cls, knobs: Knobs, shared_kib: int = 48) -> Choices:
         given = {name: value for name, value in knobs.items() if value != AUTO}
-        return cls(**given)  # type: ignore[arg-type]
+        return cls(**given, shared_kib=shared_kib)  # type: ignore[arg-type]
 
     def lanes(self, dtype: str) -> int:
         """Returns the most elements of ``dtype`` that one load or store may move."""

@@ -18,7 +18,7 @@ one by one.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -27,7 +27,8 @@ from tvm import tirx
 from topi_ref.arrays import numpy_dtype
 from topi_ref.spec import FLOATS
 
-from ..._tvm.expressions import Expr, bits, element, itemsize, like
+from ..._tvm.builder import Registers
+from ..._tvm.expressions import Expr, bits, element, itemsize
 from ...compute.rounding import constant
 from .cuda_builder import CudaBuilder
 
@@ -36,6 +37,7 @@ SECTOR = 32
 WIDEST = 16
 """Bytes in the widest access."""
 
+_PICK = 0x4440  # The selector of __byte_perm for the lowest byte, with zeros above it.
 _AS_BITS = {"float16": "uint16", "bfloat16": "uint16", "bool": "uint8"}
 
 
@@ -69,6 +71,14 @@ def encoded_constant(w: CudaBuilder, number: float, dtype: str) -> Expr:
     return pattern if dtype in _AS_BITS else bits(w.let("bits", pattern), dtype)
 
 
+def picked_byte(sample: Expr) -> tuple[Expr, int] | None:
+    """Returns the word and the byte's number in it, if `Vectors.unpacked` picked ``sample``."""
+    arguments = list(getattr(sample, "args", ()))
+    if not arguments or getattr(arguments[0], "value", None) != "__byte_perm":
+        return None
+    return arguments[1], int(arguments[3]) - _PICK
+
+
 class Vectors:
     """A flat ``array`` as aligned vectors of ``lanes`` elements, or of 16 bytes if that is less.
 
@@ -81,17 +91,16 @@ class Vectors:
     def __init__(
         self, w: CudaBuilder, array: Expr, lanes: int, callers: bool = False, for_sums: bool = False
     ) -> None:
-        self.w, self.dtype, self.for_sums = w, str(array.dtype), for_sums
+        self.w, self.array = w, array
+        self.dtype, self.for_sums = str(array.dtype), for_sums
         self.size = size = itemsize(self.dtype)
         self.lanes = min(lanes, WIDEST // size)
         self.per_word = min(self.lanes, max(4 // size, 1))
-        self.word = word = f"uint{8 * size * self.per_word}" if self.per_word > 1 else self.dtype
+        self.word = f"uint{8 * size * self.per_word}" if self.per_word > 1 else self.dtype
+        self.lead = w.const(0)
         if callers and self.lanes > 1:
             address = tirx.call_pure_extern("uint64", "uint64_t", array.data)
-            past = w.let("past", address.astype(w.index) & (self.lanes * size - 1))
-            self.lead, self.words = w.divide(past, size)[0], w.view(array, word, 0 - past)
-        else:
-            self.lead, self.words = w.const(0), w.view(array, word) if self.per_word > 1 else array
+            self.lead, _ = w.divide(address.astype(w.index) & (self.lanes * size - 1), size)
 
     def is_aligned(self, *offsets: Expr) -> Expr:
         """Whether the array starts on a boundary, and all ``offsets`` are whole vectors."""
@@ -104,44 +113,64 @@ class Vectors:
         """Returns the number of elements from offset ``at`` to the next vector boundary."""
         return self.w.let("head", (0 - self.lead - at) & (self.lanes - 1))
 
+    def past_boundary(self, at: Expr) -> Expr:
+        """Returns the number of elements from the last vector boundary to offset ``at``."""
+        return self.w.let("skip", (self.lead + at) & (self.lanes - 1))
+
+    def words(self, at: Expr) -> Expr:
+        """Returns the words from offset ``at`` on, which must be on a vector boundary."""
+        return self.w.pointer(self.array, at, self.word)
+
     def boundary_before(self, at: Expr) -> Expr:
         """Returns the offset of the last vector boundary that is not past offset ``at``."""
         return self.w.let("boundary", ((self.lead + at) & -self.lanes) - self.lead)
 
     def read(self, at: Expr, count: int) -> list[Expr]:
         """Loads ``count`` elements from offset ``at``, which must be on a vector boundary."""
-        first, _ = self.w.divide(self.lead + at, self.lanes)
-        return self.unpacked([v for k in range(count // self.lanes) for v in self.load(first + k)])
+        words = self.words(at)
+        return self.unpacked([v for k in range(count // self.lanes) for v in self.load(words, k)])
 
     def read_unaligned(self, at: Expr, count: int) -> list[Expr]:
         """Loads ``count`` elements from any offset. It may read up to one vector past them."""
-        return self.unpacked(self.read_unaligned_words(at, count))[:count]
+        skip = self.past_boundary(at)
+        first, vectors = self.words(at - skip), range((count + 2 * self.lanes - 2) // self.lanes)
+        words = [word for k in vectors for word in self.load(first, k)]
+        return self.unpacked(self.shifted(words, skip, count))[:count]
 
-    def read_unaligned_words(self, at: Expr, count: int) -> list[Expr]:
-        """Like `read_unaligned`, but leaves 8- and 16-bit elements packed in words."""
-        first, skip = self.w.divide(self.lead + at, self.lanes)
-        vectors = range((count + 2 * self.lanes - 2) // self.lanes)
-        words = [word for k in vectors for word in self.load(first + k)]
-        return self._shifted(words, skip, count)
+    def spaced_reader(
+        self, spacing: int, wanted: Sequence[Expr], aligned: bool
+    ) -> Callable[[Expr], list[list[Expr]]]:
+        """Returns a function that loads every ``spacing``-th vector from an offset on, as words.
 
-    def read_spaced(
-        self, at: Expr, spacing: int, wanted: Sequence[Expr], aligned: bool
-    ) -> list[list[Expr]]:
-        """Loads every ``spacing``-th vector from ``at`` on, as words; zeros if not ``wanted``.
-
-        Unless ``at`` is known to be ``aligned``, each vector takes two loads.
+        Those that are not ``wanted`` are zeros. Unless the offset is known to be ``aligned``, each
+        vector takes two loads.
         """
-        first, skip = self.w.divide(self.lead + at, self.lanes)
-        vectors = [self.load(first + k * spacing, flag) for k, flag in enumerate(wanted)]
-        if aligned or self.lanes == 1:
-            return vectors
-        # If ``at`` is on a boundary, the next vector may lie past the array. It is not needed, so
-        # load the first one again.
-        second = self.w.let("second", first + tirx.min(skip, 1))
-        pairs = [low + self.load(second + k * spacing, wanted[k]) for k, low in enumerate(vectors)]
-        return [self._shifted(words, skip, self.lanes) for words in pairs]
+        w, once = self.w, aligned or self.lanes == 1
+        zeros = [tirx.const(0, self.word)] * (self.lanes // self.per_word)
+        # The registers are zeroed here and not at each load, which may be in a loop.
+        low, high = ([Registers(w, "vector", zeros) for _ in wanted] for _ in range(2))
 
-    def _shifted(self, words: list[Expr], skip: Expr, count: int) -> list[Expr]:
+        def spaced(at: Expr, held: list[Registers]) -> list[list[Expr]]:
+            words = self.words(at)
+            for k, flag in enumerate(wanted):
+                with w.when(flag):
+                    held[k].set(self.load(words, k * spacing))
+            return [vector.get() for vector in held]
+
+        def read(at: Expr) -> list[list[Expr]]:
+            if once:
+                return spaced(at, low)
+            # If ``at`` is on a boundary, the next vector may lie past the array. It is not needed,
+            # so the first one is loaded again.
+            skip = self.past_boundary(at)
+            pairs = zip(
+                spaced(at - skip, low), spaced(at + self.to_boundary(at), high), strict=True
+            )
+            return [self.shifted(first + second, skip, self.lanes) for first, second in pairs]
+
+        return read
+
+    def shifted(self, words: list[Expr], skip: Expr, count: int) -> list[Expr]:
         """Drops ``skip`` elements from ``words``, and keeps ``count``. Note [Unaligned rows]."""
         w, per_word = self.w, self.per_word
         for step in (2, 1):
@@ -150,7 +179,7 @@ class Vectors:
                 pairs = zip(words, words[step:], strict=False)
                 words = [w.let("word", tirx.Select(skips, later, own)) for own, later in pairs]
         if per_word > 1:
-            shift = w.let("shift", ((skip & (per_word - 1)) * (8 * self.size)).astype("uint32"))
+            shift = w.let("shift", (skip * (8 * self.size)).astype("uint32"))
             words = [
                 w.let("word", tirx.call_pure_extern("uint32", "__funnelshift_r", low, high, shift))
                 for low, high in zip(words, [*words[1:], words[-1]], strict=True)
@@ -159,15 +188,16 @@ class Vectors:
 
     def write(self, at: Expr, values: Sequence[Expr]) -> None:
         """Stores ``values`` from offset ``at`` on, which must be on a vector boundary."""
-        self.write_words(self.w.divide(self.lead + at, self.lanes)[0], self.packed(values))
+        self.write_words(at, self.packed(values))
 
-    def write_words(self, first: Expr, words: Sequence[Expr]) -> None:
-        """Stores `packed` elements, starting at the array's vector number ``first``."""
+    def write_words(self, at: Expr, words: Sequence[Expr]) -> None:
+        """Like `write`, for elements that are already `packed`."""
+        target = self.words(at)
         count = self.lanes // self.per_word
         for k in range(len(words) // count):
             parts = list(words[k * count :][:count])
             whole = parts[0] if count == 1 else tirx.Shuffle(parts, list(range(count)))
-            self.w.store(self.words, self._span(first + k), whole)
+            self.w.store(target, self._span(self.w.const(k)), whole)
 
     def packed(self, values: Sequence[Expr]) -> list[Expr]:
         """Packs ``values`` into words, the first in the low bits."""
@@ -187,7 +217,7 @@ class Vectors:
             return list(words)
         if self.for_sums and (self.dtype, self.per_word) == ("uint8", 4):
             # This picks a byte in one instruction, where a shift and a mask take two.
-            picks = [(0, 0x4440 + k) for k in range(4)]
+            picks = [(0, _PICK + k) for k in range(4)]
             pick = partial(tirx.call_pure_extern, "uint32", "__byte_perm")
             return [pick(word, *which) for word in words for which in picks]
         shifts = [tirx.const(8 * self.size * k, self.word) for k in range(self.per_word)]
@@ -197,10 +227,8 @@ class Vectors:
         count = self.lanes // self.per_word
         return vector if count == 1 else tirx.Ramp(vector * count, self.w.const(1), count)
 
-    def load(self, vector: Expr, wanted: Expr = None) -> list[Expr]:
-        """Loads vector number ``vector`` as words. Where ``wanted`` is false, they are zeros."""
-        loaded, count = self.words[self._span(vector)], self.lanes // self.per_word
-        if wanted is not None:
-            loaded = tirx.if_then_else(wanted, loaded, like(loaded, 0))
-        loaded = self.w.let("loaded", loaded)
+    def load(self, words: Expr, vector: Expr) -> list[Expr]:
+        """Loads vector number ``vector`` of `words`."""
+        count = self.lanes // self.per_word
+        loaded = self.w.let("loaded", words[self._span(self.w.const(0) + vector)])
         return [loaded] if count == 1 else [tirx.Shuffle([loaded], [k]) for k in range(count)]

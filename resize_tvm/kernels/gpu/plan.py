@@ -29,9 +29,9 @@ from ...plan.program import Array, Call, KnobSpace, Program
 from .cuda_builder import MOST_NARROW
 from .knobs import AUTO, Choices
 from .memory import SECTOR, WIDEST
-from .stage import BUSY_THREADS, Resized, Stage, extent
+from .stage import BUSY_THREADS, Resized, Stage, extent, if_few, remainder
 from .sums import Types
-from .tiled import dot_products
+from .tiled import steps
 from .tiled.sizing import Tiling
 from .untiled import direct, shared_window
 
@@ -39,19 +39,23 @@ _FEW_TAPS = 16
 _MOST_DIRECT_TAPS = 64
 
 
-def _table_width(plan: Plan, each: Pass, unusual: bool) -> Size:
+def _table_width(plan: Plan, each: Pass, unusual: bool, exported: bool) -> Size:
     if unusual:
         return minimum(each.span, each.n)
-    unrolled = is_known(each.width) and each.width <= MOST_UNROLLED
-    if plan.arithmetic == "fixed16" and each is max(plan.passes) and not unrolled:
-        return minimum(round_up(each.span, dot_products.TAPS), each.n)
+    if is_known(each.width) and each.width <= MOST_UNROLLED:
+        return each.width
+    for unrolled in () if exported or is_known(each.width) else (2, MOST_UNROLLED):
+        if (each.span <= unrolled) & (unrolled <= each.n):
+            return unrolled
+    if each is max(plan.passes) and if_few(math.prod(plan.shape[each.axis + 1 :])):
+        return minimum(round_up(each.span, steps.TAPS), each.n)
     return each.width
 
 
-def _whole(plan: Plan, unusual: bool) -> Stage:
+def _whole(plan: Plan, unusual: bool, exported: bool) -> Stage:
     """Returns all the passes of ``plan`` as one stage, which `_next_launch` then divides."""
     passes = {
-        p.axis: Resized.of(p, _table_width(plan, p, unusual), plan.weights(p))
+        p.axis: Resized.of(p, _table_width(plan, p, unusual, exported), plan.weights(p))
         for p in plan.ordered()
     }
     masks = {k: p.tables["inside"] for k, p in passes.items() if "inside" in p.tables}
@@ -61,7 +65,7 @@ def _whole(plan: Plan, unusual: bool) -> Stage:
     weights, index = "" if plan.gathers else plan.weights(), "int64" if unusual else "int32"
     types = Types(source, result, weights, source not in FLOATS, index)
     ends = plan.strides, plan.out_strides, plan.epilogue
-    return Stage(plan.shape, passes, types, masks, plan.fill, *ends)
+    return Stage(plan.shape, passes, types, masks, plan.fill, *ends, exported)
 
 
 def _ends(plan: Plan) -> tuple[Array, Array]:
@@ -95,7 +99,8 @@ def _split(stage: Stage, count: int) -> tuple[Stage, Stage | None]:
         return stage, None
     passes, types = list(stage.passes.items()), stage.types
     head_types = replace(types, result=types.work)
-    head = Stage(stage.shape, dict(passes[:count]), head_types, {}, 0.0, stage.strides)
+    ends = stage.strides, None, None
+    head = Stage(stage.shape, dict(passes[:count]), head_types, {}, 0.0, *ends, stage.exported)
     rest = stage._replace(shape=head.out_shape, passes=dict(passes[count:]), strides=None)
     return head, rest._replace(types=replace(types, source=types.work))
 
@@ -105,32 +110,34 @@ def _swapped(stage: Stage) -> Stage:
     first, second, *others = stage.passes.items()
     swapped = stage._replace(passes=dict([second, first, *others]))
     between = math.prod(_split(swapped, 1)[0].out_shape)
-    return swapped if is_known(between) and between <= MOST_NARROW else stage
+    return swapped if stage.may_branch and between <= MOST_NARROW else stage
 
 
 def _has_many_channels(stage: Stage) -> bool:
     """Whether a pixel is whole vectors, and enough of them that `Direct` wastes no sector."""
     channel = (stage.dims() or [stage.unit])[-1]
-    if channel.resized or channel.strides[:2] != (1, 1) or not is_known(channel.n):
+    if channel.resized or channel.strides[:2] != (1, 1):
+        return False
+    if not (stage.may_branch or is_known(channel.n)):
         return False
     size = channel.n * itemsize(stage.types.source)
-    return size % WIDEST == 0 and (size % SECTOR == 0 or size >= 4 * SECTOR)
+    return remainder(size, WIDEST) <= 0 and (size >= 4 * SECTOR or remainder(size, SECTOR) <= 0)
 
 
 def _skips_sectors(stage: Stage) -> bool:
     """Whether horizontal windows lie so far apart that a tile would load mostly unused bytes."""
     *_, (axis, resized) = sorted(stage.passes.items())
     grid, pixel = resized.axis.lattice, math.prod(stage.shape[axis + 1 :])
-    if not is_known(*grid, pixel, resized.width):
+    if not (stage.may_branch or is_known(*grid, pixel, resized.width)):
         return False
     gap = grid.step // grid.unit - resized.width
-    return gap >= resized.width and gap * pixel * itemsize(stage.types.source) > 2 * SECTOR
+    return (gap >= resized.width) & (gap * pixel * itemsize(stage.types.source) > 2 * SECTOR)
 
 
 def _starves(stage: Stage) -> bool:
     """Whether the sums are so few and so long that a thread for each would leave the GPU idle."""
-    few = stage.is_static and math.prod(stage.out_shape) < BUSY_THREADS // 2
-    return few and stage.taps > _MOST_DIRECT_TAPS
+    few = math.prod(stage.out_shape) < BUSY_THREADS // 2
+    return stage.may_branch and few & (stage.taps > _MOST_DIRECT_TAPS)
 
 
 class _TileTooSmall(Exception):
@@ -140,25 +147,25 @@ class _TileTooSmall(Exception):
 def _idles(stage: Stage, call: Call) -> bool:
     """Whether a launch reads a large input with fewer blocks than a GPU has multiprocessors."""
     blocks, size = call.arguments["blocks"], math.prod(stage.shape) * itemsize(stage.types.source)
-    return is_known(blocks, size) and blocks < 128 and size > blocks * 2**18
+    return stage.may_branch and (blocks < 128) & (size > blocks * 2**18)
 
 
-def _tiled(stage: Stage, choices: Choices, exported: bool) -> Call | None:
+def _tiled(stage: Stage, choices: Choices) -> Call | None:
     tiling = Tiling.of(stage, choices)
-    if tiling and exported and not is_known(tiling.fits) and not tiling.fits:
+    if tiling and stage.exported and not is_known(tiling.fits) and not tiling.fits:
         raise _TileTooSmall
     return tiling.call() if tiling and tiling.fits else None
 
 
-def _next_launch(
-    plan: Plan, stage: Stage, choices: Choices, exported: bool
-) -> tuple[Call, Stage, Stage | None]:
+def _next_launch(plan: Plan, stage: Stage, choices: Choices) -> tuple[Call, Stage, Stage | None]:
     """Returns the launch for the first passes of ``stage``, those passes, and the rest or None."""
     staging, free = choices.staging, plan.order_is_free
     # Nearest and the 11-bit arithmetics have no dtype for a result between two launches.
     one_launch = plan.gathers or plan.arithmetic in TWO_PASS
     most_taps = _MOST_DIRECT_TAPS if staging == "direct" else _FEW_TAPS
-    few_taps = one_launch or (is_known(stage.taps) and stage.taps <= most_taps)
+    few_taps = one_launch or (
+        (stage.may_branch or is_known(stage.taps)) and stage.taps <= most_taps
+    )
     alone, others = _split(stage, 1)
     may_share = (free or stage.types.fixed) and not (
         alone.masks or one_launch or staging == "direct"
@@ -170,26 +177,26 @@ def _next_launch(
     if staging == AUTO and tries_tile:
         tries_tile = not (_has_many_channels(stage) or _skips_sectors(stage))
     if tries_tile and (staging != "separate" or one_launch):
-        for ordered in [stage, _swapped(stage)] if free and others and stage.is_static else [stage]:
+        for ordered in (
+            [stage, _swapped(stage)] if free and others and stage.may_branch else [stage]
+        ):
             head, rest = (ordered, None) if one_launch else _split(ordered, 2)
-            call = _tiled(head, choices, exported)
-            if call and not (staging == AUTO and others and not few_taps and _idles(head, call)):
+            call = _tiled(head, choices)
+            if call and not (staging == AUTO and others and _idles(head, call) and not few_taps):
                 return call, head, rest
     if few_taps and (staging != "separate" or one_launch):
         return direct(stage, choices), stage, None
-    call = _tiled(alone, choices, exported) if tries_tile and others and stage.is_static else None
+    call = _tiled(alone, choices) if tries_tile and others and stage.may_branch else None
     call = call or (shared_window(alone, choices) if may_share else None)
     return call or direct(alone, choices), alone, others
 
 
-def _launches(
-    plan: Plan, whole: Stage, choices: Choices, exported: bool
-) -> Iterator[tuple[Call, Stage]]:
+def _launches(plan: Plan, whole: Stage, choices: Choices) -> Iterator[tuple[Call, Stage]]:
     left: Stage | None = whole
     if choices.order == "swapped" and plan.order_is_free and len(whole.passes) > 1:
         left = _swapped(whole)
     while left is not None:
-        call, done, left = _next_launch(plan, left, choices, exported)
+        call, done, left = _next_launch(plan, left, choices)
         yield call, done
 
 
@@ -216,11 +223,11 @@ def planned(plan: Plan, choices: Choices, exported: bool = False) -> Program | N
     long_sums = exported and not is_known(plan.has_long_sums) and plan.has_long_sums
     if not long_sums and _is_usual(plan):
         with suppress(_TileTooSmall):
-            launches = list(_launches(plan, whole := _whole(plan, False), choices, exported))
+            launches = list(_launches(plan, whole := _whole(plan, False, exported), choices))
     if launches is None:
-        if not is_known(*plan.shape, *plan.out_shape):
+        if exported and not is_known(*plan.shape, *plan.out_shape):
             choices = choices._replace(staging="direct")
-        launches = list(_launches(plan, whole := _whole(plan, True), choices, False))
+        launches = list(_launches(plan, whole := _whole(plan, True, exported), choices))
     data = [x, *(Array(done.out_shape, done.types.result) for _, done in launches[:-1]), y]
     run = [
         Call(call.routine, {"x": data[k], "y": data[k + 1], **call.arguments})
@@ -230,7 +237,7 @@ def planned(plan: Plan, choices: Choices, exported: bool = False) -> Program | N
 
 
 @lru_cache(maxsize=64)
-def choices_for(plan: Plan) -> KnobSpace:
+def choices_for(plan: Plan, shared_kib: int) -> KnobSpace:
     """Returns the knobs, each with only the values that give ``plan`` different programs."""
     space: KnobSpace = {
         "staging": (AUTO, "direct", "tile", "separate"),
@@ -245,7 +252,8 @@ def choices_for(plan: Plan) -> KnobSpace:
     def distinct(name: str, values: Sequence[int | str], stagings: Sequence[int | str]) -> tuple:
         firsts: dict[object, int | str] = {}
         for value in values:
-            programs = [planned(plan, Choices.of({"staging": s, name: value})) for s in stagings]
+            settings = [Choices.of({"staging": s, name: value}, shared_kib) for s in stagings]
+            programs = [planned(plan, choices) for choices in settings]
             firsts.setdefault(tuple(c.identity for p in programs if p for c in p.run), value)
         return tuple(firsts.values())
 

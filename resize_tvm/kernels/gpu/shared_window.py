@@ -36,8 +36,8 @@ class SharedWindow:
         w, types = CudaBuilder(self.types.index), self.types
         x, y = w.array("x", stored_type(types.source)), w.array("y", stored_type(types.result))
         blocks, pixels, channels = w.sizes("blocks", "pixels", "channels")
-        window = Window.declare(w, "axis", "any", types)
         with w.launch(blocks, self.threads, types.registers) as (block, thread):
+            window = Window.declare(w, "axis", "any", types)
             parts = w.allocate("parts", self.threads, element(types.zero), "shared")
             rest, lane = w.divide(thread, self.channels)
             k, share = w.divide(rest, self.shares)

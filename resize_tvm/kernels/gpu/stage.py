@@ -12,6 +12,7 @@ from ...plan.plan import MOST_UNROLLED, Epilogue, Pass, dense_strides
 from ...plan.program import Arguments, Array, Call
 from ..tables import axis_tables, prefixed
 from .cuda_builder import divisor
+from .memory import WIDEST
 from .output import Store
 from .sums import Taps, Types
 
@@ -63,6 +64,10 @@ class Dim(NamedTuple):
     def taps(self) -> Taps:
         return self.resized.taps if self.resized else "copy"
 
+    @property
+    def shrinks(self) -> Size:
+        return self.resized.axis.shrinks if self.resized else False
+
     def arguments(self, name: str, store: Store) -> Arguments:
         """Returns this axis's tables, lengths and strides, as arguments prefixed by ``name``."""
         tables = {**(self.resized.tables if self.resized else {}), "inside": self.inside}
@@ -75,8 +80,8 @@ class Dim(NamedTuple):
 class Stage(NamedTuple):
     """The ``passes`` of one launch, keyed by axis and in running order, on an input of ``shape``.
 
-    An output takes the value ``fill`` where one of the ``masks`` is 0. The last three fields are as
-    in `Plan`.
+    An output takes the value ``fill`` where one of the ``masks`` is 0. The strides and the epilogue
+    are as in `Plan`. For ``exported``, see `planned`.
     """
 
     shape: tuple[Size, ...]
@@ -87,6 +92,7 @@ class Stage(NamedTuple):
     strides: tuple[Size, ...] | None = None
     out_strides: tuple[Size, ...] | None = None
     epilogue: Epilogue | None = None
+    exported: bool = False
 
     @property
     def out_shape(self) -> tuple[Size, ...]:
@@ -99,8 +105,19 @@ class Stage(NamedTuple):
         return math.prod(resized.width for resized in self.passes.values())
 
     @property
-    def is_static(self) -> bool:
-        return is_known(*self.shape, *self.out_shape, self.taps)
+    def may_branch(self) -> bool:
+        """Whether a choice that only gains speed may depend on the sizes.
+
+        A call plans just the path that its own sizes take, but a module must hold every path.
+        """
+        return not self.exported or is_known(*self.shape, *self.out_shape, self.taps)
+
+    def factor(self, length: Size) -> int:
+        """Returns a power of two, up to `WIDEST`, that divides ``length``."""
+        factor, asks = 1, self.may_branch or is_known(length)
+        while asks and factor < WIDEST and remainder(length, 2 * factor) <= 0:
+            factor *= 2
+        return factor
 
     @property
     def store(self) -> Store:
@@ -147,11 +164,18 @@ def if_few(channels: Size) -> int | None:
     return channels if is_known(channels) and channels <= 4 else None
 
 
-def power_below(n: int) -> int:
-    """Returns the largest power of two that is at most ``n``, and at least 1."""
-    return 1 << max(n, 1).bit_length() - 1
+def remainder(size: Size, divisor: int) -> Size:
+    return size - size // divisor * divisor
 
 
-def power_above(n: int) -> int:
+def power_below(n: Size) -> int:
+    """Returns the largest power of two that is at most ``n``, and at least 1. It branches on n."""
+    power = 1
+    while 2 * power <= n:
+        power *= 2
+    return power
+
+
+def power_above(n: Size) -> int:
     """Returns the smallest power of two that is at least ``n``."""
-    return 1 << (n - 1).bit_length()
+    return power_below(2 * n - 1)

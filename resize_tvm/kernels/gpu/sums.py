@@ -30,7 +30,7 @@ from ...compute.rounding import round_to
 from ...compute.taps import FIXED_WEIGHTS
 from .cuda_builder import CudaBuilder
 from .exact import multiply_add
-from .memory import decode, encode, stored_type
+from .memory import decode, encode, picked_byte, stored_type
 
 
 @dataclass(frozen=True)
@@ -129,13 +129,13 @@ class Window(NamedTuple):
 
     @classmethod
     def declare(cls, w: CudaBuilder, name: str, taps: Taps, types: Types) -> Window:
-        """Add the parameters of the axis ``name`` to the kernel."""
+        """Adds the parameters of the axis ``name`` to the kernel, from inside its launch."""
         n, m, start, weights, shift = w.size(f"{name}_n"), w.divisor(f"{name}_m"), None, None, None
         if taps != "copy":
             start = w.array(f"{name}_start", "int32")
         if taps not in ("copy", "nearest"):
             weights = w.array(f"{name}_weights", FIXED_WEIGHTS.get(types.weights, types.weights))
-            shift = w.array(f"{name}_shift", "int32") if types.fixed else None
+            shift = w.let("shift", w.array(f"{name}_shift", "int32")[0]) if types.fixed else None
         count = w.size(f"{name}_taps") if taps == "any" else taps if isinstance(taps, int) else 1
         return cls(n, m, count, start, weights, shift, types.weights)
 
@@ -148,7 +148,6 @@ Samples = Callable[[Expr], Sequence[Expr]]
 """Given a tap, reads its samples: one for each of the sums that a thread computes together."""
 Batches = Callable[[Expr, int], Sequence[Sequence[Expr]]]
 """`Samples` for a number of consecutive taps, where it is cheaper to read those together."""
-_BATCH = 4
 
 
 class Sums(NamedTuple):
@@ -179,33 +178,11 @@ class Sums(NamedTuple):
             for k, tap in enumerate(map(w.const, range(window.taps))):
                 read = together[k] if together else samples(tap)
                 totals = self._add(window, outputs, tap, read, totals)
-        elif batches and not self.careful:
-            running, (whole, _) = Registers(w, "sums", totals), w.divide(window.taps, _BATCH)
-            with w.loop("batch", whole) as batch:
-                first, totals = w.let("tap", batch * _BATCH), running.get()
-                for k, read in enumerate(batches(first, _BATCH)):
-                    totals = self._add(window, outputs, first + k, read, totals)
-                running.set(totals)
-            return self.finish(window, outputs, samples, running.get(), whole * _BATCH)
         else:
-            taps = w.loop("tap", window.taps, 1 if self.careful else self.unroll)
+            count = tirx.max(window.taps, 1)  # This spares nvcc the code for an empty window.
+            taps = w.loop("tap", count, 1 if self.careful else self.unroll)
             totals = self.over(window, outputs, samples, taps)
         return end_pass(w, window, totals)
-
-    def finish(
-        self,
-        window: Window,
-        outputs: Sequence[Expr],
-        samples: Samples,
-        totals: list[Expr],
-        done: Expr,
-    ) -> list[Expr]:
-        """Like `weigh`, but continues from ``totals``, the sums of the first ``done`` taps."""
-        w, running = self.w, Registers(self.w, "sums", totals)
-        with w.loop("rest", window.taps - done) as k:
-            tap = w.let("tap", done + k)
-            running.set(self._add(window, outputs, tap, samples(tap), running.get()))
-        return end_pass(w, window, running.get())
 
     def over(
         self,
@@ -233,16 +210,27 @@ class Sums(NamedTuple):
         distinct = {id(output): output for output in outputs}
         weights = {k: w.let("weight", table[i * window.taps + tap]) for k, i in distinct.items()}
         return [
-            w.let("sum", self._multiply_add(window, weights[id(output)], sample, total))
+            w.let("sum", self.multiply_add(window, weights[id(output)], sample, total))
             for output, sample, total in zip(outputs, samples, totals, strict=True)
         ]
 
-    def _multiply_add(self, window: Window, weight: Expr, sample: Expr, total: Expr) -> Expr:
+    def multiply_add(self, window: Window, weight: Expr, sample: Expr, total: Expr) -> Expr:
+        """Returns ``total`` with one tap added."""
         types = self.types
+        if FIXED_WEIGHTS.get(window.arithmetic) == "int16" and (place := picked_byte(sample)):
+            # dp2a multiplies the byte where it is, and its neighbour by 0.
+            word, byte = place
+            placed = weight.astype("uint16").astype("uint32") << tirx.const(byte % 2 * 16, "uint32")
+            return dp2a(placed, word, byte // 2, total)
         if types.fixed:
             return product(window.arithmetic, weight, sample) + total
         more = multiply_add(weight, sample, total)
         return tirx.Select(weight == types.zero, total, more) if self.careful else more
+
+
+def dp2a(weights: Expr, samples: Expr, half: int, total: Expr) -> Expr:
+    """Returns ``total`` plus two 16-bit ``weights`` times two bytes: a ``half`` of ``samples``."""
+    return tirx.call_pure_extern("int32", ("dp2a_lo", "dp2a_hi")[half], weights, samples, total)
 
 
 def any_nan(w: CudaBuilder, values: Sequence[Expr]) -> Expr:
@@ -265,5 +253,4 @@ def end_pass(w: CudaBuilder, window: Window, totals: Sequence[Expr]) -> list[Exp
     """Converts finished sums to `Types.work`. Fixed-point sums are rounded here."""
     if window.shift is None:
         return list(totals)
-    shift = w.let("shift", window.shift[0])
-    return [w.let("rounded", round_sum(window.arithmetic, total, shift)) for total in totals]
+    return [w.let("rounded", round_sum(window.arithmetic, total, window.shift)) for total in totals]

@@ -9,24 +9,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from ...devices.multiprocessors import Multiprocessor
 from ..cache import cached_bytes
 from . import compilers
 from .code import Launch
-
-_WARP = 32
-_REGISTERS = 2**16
-_MULTIPROCESSORS = {
-    # By architecture: resident warps, resident blocks, and KiB of shared memory.
-    75: (32, 16, 64),
-    80: (64, 32, 164),
-    86: (48, 16, 100),
-    87: (48, 16, 164),
-    89: (48, 24, 100),
-    90: (64, 32, 228),
-    100: (64, 32, 228),
-    110: (48, 24, 228),
-    120: (48, 24, 100),
-}
 
 
 class Report(NamedTuple):
@@ -71,20 +57,6 @@ def release() -> int:
     return int(found[1]) if found else 0
 
 
-def occupancy(arch: str, threads: int, registers: int, shared_bytes: int) -> float:
-    """Returns `Report.occupancy`. An unlisted architecture has the limits of the one before it."""
-    number = int(re.sub(r"\D", "", arch))
-    known = max((k for k in _MULTIPROCESSORS if k <= number), default=min(_MULTIPROCESSORS))
-    most_warps, most_blocks, shared_kib = _MULTIPROCESSORS[known]
-    warps = -(-threads // _WARP)
-    # Each quarter of a multiprocessor has its own registers, and allocates them in units of 256.
-    by_registers = _REGISTERS // 4 // (-(-max(registers, 1) * _WARP // 256) * 256) * 4
-    reserved = 1024 if number >= 80 else 0
-    by_shared = shared_kib * 1024 // max(-(-(shared_bytes + reserved) // 128) * 128, 1)
-    blocks = min(most_blocks, min(most_warps, by_registers) // warps, by_shared)
-    return blocks * warps / most_warps
-
-
 def _report(log: str, name: str, launch: Launch, arch: str) -> Report:
     """Returns what ptxas's ``log`` says of the kernel ``name``."""
     entry = log.split(f"entry function '{name}'")[1].partition("entry function")[0]
@@ -92,7 +64,7 @@ def _report(log: str, name: str, launch: Launch, arch: str) -> Report:
         sum(map(int, re.findall(rf"(\d+) {what}", entry)))
         for what in ("registers", "bytes smem", "bytes spill", "bytes stack frame")
     )
-    share = occupancy(arch, math.prod(launch.block), registers, shared)
+    share = Multiprocessor.of(arch).occupancy(math.prod(launch.block), registers, shared)
     return Report(registers, shared, spills, stack, share)
 
 

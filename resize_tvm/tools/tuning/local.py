@@ -8,13 +8,13 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import psutil
 from tvm.target import Target
 
 from topi_ref.workers import Crash, Hopeless
 
 from ...devices import driver
 from ...devices.targets import is_cuda
-from ...frontends.extras import require
 from ...runtime.cuda import compilers, device_code
 from ...runtime.cuda.code import launches
 from ...runtime.cuda.timing import device_seconds
@@ -30,7 +30,7 @@ from .verdict import Timing
 
 def is_busy() -> bool:
     """Whether other work uses more than a quarter of this machine's CPUs."""
-    return require("psutil", "tune").cpu_percent(interval=0.2) > 25
+    return psutil.cpu_percent(interval=0.2) > 25
 
 
 class Local(NamedTuple):

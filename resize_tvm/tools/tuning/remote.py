@@ -35,6 +35,7 @@ from ...devices.targets import (
 )
 from ...plan.linking import link
 from ...runtime.host import fill_tables
+from ..timing import alternating
 from .candidates import Candidate
 from .inputs import junk, mismatch, noise
 from .verdict import Timing
@@ -140,7 +141,7 @@ class Remote(NamedTuple):
             wrong.append(mismatch(y.numpy(), spec) if check else None)
         samples: list[list[float]] = [[] for _ in paths]
         for turn in range(rounds):
-            for k in range(len(paths))[:: -1 if turn % 2 else 1]:
+            for k in alternating(range(len(paths)), turn):
                 samples[k].append(timers[k]())
         return list(map(Timing, samples, wrong))
 

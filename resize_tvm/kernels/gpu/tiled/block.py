@@ -54,6 +54,11 @@ class Shape:
         return self.types.work if self.vertical_first else stored_type(self.types.source)
 
     @property
+    def transposed_length(self) -> int:
+        """The elements in each of the 32 rows of a transposed chunk."""
+        return self.chunk_bytes // itemsize(self.chunk_dtype) // WARP
+
+    @property
     def vector_words(self) -> int:
         """The 32-bit words that one loaded vector fills in the chunk."""
         return self.load_lanes * itemsize(self.chunk_dtype) // 4
@@ -75,6 +80,11 @@ class Shape:
         return min(sector, 16) if self.vertical_first else sector
 
     @property
+    def whole_pixels(self) -> bool:
+        """Whether a `group` is all that a chunk holds of a pixel, so that its taps are adjacent."""
+        return self.planar_input or self.group == self.channels
+
+    @property
     def group(self) -> int:
         """The channels of a pixel that one thread computes together in the horizontal pass."""
         if self.planar_input or not self.channels:
@@ -86,17 +96,22 @@ class Shape:
         return 1 if collides else self.channels
 
 
-class Chunk(NamedTuple):
-    """The part of a tile that one round of the first two phases fills.
-
-    That part is the tile's rows ``slot`` to ``slot + slots``, and in each of them the pixels
-    ``pixel`` to ``pixel + pixels``. To compute it, the chunk holds the elements ``left`` to
-    ``right`` of each input row. A planar input is loaded one ``channel`` at a time.
-    """
+class Band(NamedTuple):
+    """The tile's rows ``slot`` to ``slot + slots``. A planar input has one for each ``channel``."""
 
     channel: Expr
     slot: Expr
     slots: Expr
+
+
+class Chunk(NamedTuple):
+    """The part of a ``band`` that one round of the first two phases fills.
+
+    That part is the pixels ``pixel`` to ``pixel + pixels`` of each row. To compute it, the chunk
+    holds the elements ``left`` to ``right`` of each input row.
+    """
+
+    band: Band
     pixel: Expr
     pixels: Expr
     left: Expr
@@ -143,7 +158,7 @@ class Block:
         dtype, work = shape.chunk_dtype, shape.types.work
         length, word = shape.chunk_bytes // itemsize(dtype), max(4 // itemsize(dtype), 1)
         if shape.transposed:  # Each row is an odd number of words. See Note [Banks].
-            pitch = length // WARP
+            pitch = shape.transposed_length
             pitch += pitch // shape.bank_words if shape.padded else word
             self.chunk_slots, self.chunk_pitch, length = w.const(WARP), w.const(pitch), WARP * pitch
         else:
@@ -156,27 +171,31 @@ class Block:
 
     def _part(self, index: Expr, size: Expr, total: Expr) -> tuple[Expr, Expr]:
         """Cuts ``total`` into parts of ``size``, and returns one part's start and length."""
-        start = self.w.let("start", index * size)
-        return start, self.w.let("count", tirx.min(size, total - start))
+        start = self.w.kept("start", index * size)
+        return start, self.w.kept("count", tirx.min(size, total - start))
 
     @contextmanager
-    def chunks(self) -> Iterator[Chunk]:
-        """Opens the loops over the tile's chunks, and yields the current one."""
-        w, zero, window = self.w, self.w.const(0), self.horizontal
+    def bands(self) -> Iterator[Band]:
+        """Opens the loops over the tile's bands, and yields the current one."""
+        w = self.w
         all_slots = w.let("all_slots", (self.planes - 1) * self.plane_slots + self.used_slots)
-        chunk_slots, chunk_pixels = self.chunk_slots, w.divisor("chunk_pixels")
         with (
             w.loop("channel", self.channels if self.shape.planar_input else 1) as channel,
-            w.strided("slot", zero, all_slots, chunk_slots) as slot,
-            w.strided("pixel", zero, self.pixels, chunk_pixels) as pixel,
+            w.strided("slot", w.const(0), all_slots, self.chunk_slots) as slot,
         ):
-            slots = w.let("slots", tirx.min(chunk_slots, all_slots - slot))
+            yield Band(channel, slot, w.kept("slots", tirx.min(self.chunk_slots, all_slots - slot)))
+
+    @contextmanager
+    def chunks(self, band: Band) -> Iterator[Chunk]:
+        """Opens the loop over the chunks of ``band``, and yields the current one."""
+        w, window, chunk_pixels = self.w, self.horizontal, self.w.divisor("chunk_pixels")
+        with w.strided("pixel", w.const(0), self.pixels, chunk_pixels) as pixel:
             pixels = w.let("pixels", tirx.min(chunk_pixels, self.pixels - pixel))
             first = window.first(w, self.pixel + pixel) * self.input_channels
             end = window.first(w, self.pixel + pixel + pixels - 1) + window.taps
             left = w.let("left", first & -self.shape.left_multiple)
             right = w.let("right", end * self.input_channels)
-            yield Chunk(channel, slot, slots, pixel, pixels, left, right)
+            yield Chunk(band, pixel, pixels, left, right)
 
     def items(self, count: Expr) -> AbstractContextManager[Expr]:
         """Opens a loop in which the block's threads share ``count`` items of work."""
@@ -188,6 +207,12 @@ class Block:
             column = self.w.let("column", column)
             column += self.w.divide(column, self.shape.bank_words)[0]
         return slot * self.chunk_pitch + column
+
+    def tile_place(self, slot: Expr, pixel: Expr, channel: Expr) -> Expr:
+        """Returns the offset of an element in the tile."""
+        if self.shape.planar_output:
+            return slot * self.tile_pitch + channel * self.w.size("segment_pitch") + pixel
+        return slot * self.tile_pitch + pixel * self.channels + channel
 
     def plane_indices(self, plane: Expr) -> dict[str, Expr]:
         """Returns the indices of the tile's ``plane`` along the outer axes, by axis name."""

@@ -14,13 +14,15 @@ RGB pixel are twelve bytes, which take four loads at any alignment.
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from tvm import tirx
 
 from ...._tvm.expressions import Expr
 from ..cuda_builder import WARP
 from ..sums import Sums, with_second_try
 from .block import Block, Chunk
-from .dot_products import TAPS, dot_products
+from .steps import STEPS, TAPS, by_steps, dot_products
 
 
 def horizontal_pass(block: Block, chunk: Chunk) -> None:
@@ -28,53 +30,101 @@ def horizontal_pass(block: Block, chunk: Chunk) -> None:
     w, shape = block.w, block.shape
     columns = w.let("columns", chunk.pixels * w.divide(block.input_channels, shape.group)[0])
     if shape.transposed:
-        warp, slot = w.divide(block.thread, WARP)
-        with (
-            w.when(slot < chunk.slots),
-            w.strided("column", warp, columns, shape.threads // WARP) as column,
-        ):
-            _Column(block, chunk, column).compute([slot])
+        _transposed(block, chunk, columns)
         return
     most, bands = w.divisor("chunk_columns"), w.divisor("chunk_bands")
+    corner = _Corner.of(block, chunk, w.const(0))
     with block.items(bands * most) as item:
         band, column = w.divide(item, most)
         with w.when(column < columns):
-            own = _Column(block, chunk, column)
-            batches, _ = w.divide(chunk.slots + (shape.rows - 1), shape.rows)
+            own = _Column(block, corner, column)
+            batches, _ = w.divide(chunk.band.slots + (shape.rows - 1), shape.rows)
             with w.strided("batch", band, batches, bands) as batch:
                 slots = [
-                    tirx.min(batch * shape.rows + k, chunk.slots - 1) for k in range(shape.rows)
+                    tirx.min(batch * shape.rows + k, chunk.band.slots - 1)
+                    for k in range(shape.rows)
                 ]
                 own.compute([w.let("slot", slot) for slot in slots])
 
 
+def _transposed(block: Block, chunk: Chunk, columns: Expr) -> None:
+    w, shape, taps = block.w, block.shape, block.horizontal.taps
+    warp, slot = w.divide(block.thread, WARP)
+
+    warps = shape.threads // WARP
+    corner = _Corner.of(block, chunk, slot)
+    # A loop that surely has a turn needs no test before it.
+    turns = tirx.max(w.kept("turns", w.divide(columns + (warps - 1) - warp, warps)[0]), 1)
+
+    def compute(steps: Expr | None) -> None:
+        with w.loop("turn", turns) as turn:
+            _Column(block, corner, warp + turn * warps).compute([w.const(0)], steps)
+
+    with w.when(tirx.all(slot < chunk.band.slots, warp < columns)):
+        if shape.horizontal != "any" or not shape.whole_pixels:
+            return compute(None)
+        whole, stray = w.divide(taps, TAPS)
+        with w.when(stray == 0), w.specialized(whole, STEPS) as steps:
+            compute(steps)
+        with w.otherwise():  # The axis is too short for a table of whole steps.
+            compute(None)
+
+
+class _Corner(NamedTuple):
+    """What a thread's columns of one chunk have in common, counted from one of its rows.
+
+    ``output`` is the first pixel's number, and ``target`` its place in the tile. In the chunk, the
+    row starts at the offset ``row`` and holds the input's elements from ``left`` on.
+    """
+
+    output: Expr
+    target: Expr
+    row: Expr
+    left: Expr
+
+    @classmethod
+    def of(cls, block: Block, chunk: Chunk, slot: Expr) -> _Corner:
+        w = block.w
+        target = block.tile_place(chunk.band.slot + slot, chunk.pixel, chunk.band.channel)
+        row, left = slot * block.chunk_pitch, chunk.left
+        if not block.shape.padded:
+            row, left = w.const(0), left - row
+        output = w.kept("output", block.pixel + chunk.pixel)
+        return cls(output, w.kept("target", target), row, w.kept("left", left))
+
+
 class _Column:
-    def __init__(self, block: Block, chunk: Chunk, column: Expr) -> None:
-        self.block, w, shape = block, block.w, block.shape
-        pixel, channel = w.divide(column * shape.group, block.input_channels)
-        self.output = w.let("output", block.pixel + chunk.pixel + pixel)
+    def __init__(self, block: Block, corner: _Corner, column: Expr) -> None:
+        self.block, self.row, w = block, corner.row, block.w
+        if block.shape.whole_pixels:
+            pixel, channel = column, w.const(0)
+        else:
+            pixel, channel = w.divide(column, block.input_channels)
+        self.output = w.let("output", corner.output + pixel)
         first = block.horizontal.first(w, self.output)
-        self.left = w.let("left", first * block.input_channels + channel - chunk.left)
-        pixel, channel = chunk.pixel + pixel, chunk.channel + channel
-        self.channel_step = w.size("segment_pitch") if shape.planar_output else 1
-        offset = channel * self.channel_step + pixel * (
-            1 if shape.planar_output else block.channels
-        )
-        self.target = w.let("target", chunk.slot * block.tile_pitch + offset)
+        self.left = w.let("left", first * block.input_channels + channel - corner.left)
+        self.target = w.let("target", corner.target + block.tile_place(0, pixel, channel))
+
+    def _place(self, slot: Expr, offset: Expr = 0) -> Expr:
+        """Returns where the chunk has the element ``offset`` into the window, in row ``slot``."""
+        return self.row + self.block.chunk_place(slot, self.left + offset)
 
     def _read(self, slot: Expr, offset: Expr, count: int) -> list[Expr]:
         """Loads ``count`` elements of row ``slot``, from ``offset`` elements into the window."""
         block, w = self.block, self.block.w
         if count > 2 and block.chunk_words.per_word > 1:
-            at = block.chunk_place(slot, self.left) + offset
+            at = self._place(slot) + offset
             stored = block.chunk_words.read_unaligned(at, count)
         else:
-            places = [block.chunk_place(slot, self.left + offset + k) for k in range(count)]
+            places = [self._place(slot, offset + k) for k in range(count)]
             stored = [w.let("sample", block.chunk[place]) for place in places]
         return stored if block.shape.vertical_first else list(map(block.types.number, stored))
 
-    def compute(self, slots: list[Expr]) -> None:
-        """Emit the sums of this column in the chunk's ``slots``, and store them in the tile."""
+    def compute(self, slots: list[Expr], steps: Expr | None = None) -> None:
+        """Emits the sums of this column in the chunk's ``slots``, and stores them in the tile.
+
+        ``steps`` is given if the window is so many times `TAPS` wide.
+        """
         block, w, shape, group = self.block, self.block.w, self.block.shape, self.block.shape.group
 
         def samples(tap: Expr) -> list[Expr]:
@@ -86,20 +136,17 @@ class _Column:
             rows = [self._read(slot, tap * group, taps * group) for slot in slots]
             return [[v for row in rows for v in row[k * group :][:group]] for k in range(taps)]
 
-        def words(tap: Expr) -> list[Expr]:
-            at = block.chunk_place(slots[0], self.left) + tap * group
-            return block.chunk_words.read_unaligned_words(at, TAPS * group)
-
         def weigh(sums: Sums) -> list[Expr]:
             window, outputs = block.horizontal, [self.output] * (len(slots) * group)
-            contiguous = shape.planar_input or group == shape.channels
-            if not (contiguous and block.chunk_words.per_word > 1):
-                return sums.weigh(window, outputs, samples)
-            if (window.arithmetic, shape.horizontal, len(slots)) == ("fixed16", "any", 1):
-                begun = dot_products(w, window, self.output, group, words)
-                return sums.finish(window, outputs, samples, *begun)
-            return sums.weigh(window, outputs, samples, batches)
+            if steps is None or sums.careful:
+                together = shape.whole_pixels and block.chunk_words.per_word > 1
+                sums = sums._replace(unroll=1) if shape.transposed and shape.whole_pixels else sums
+                return sums.weigh(window, outputs, samples, batches if together else None)
+            if window.arithmetic != "fixed16":
+                return by_steps(sums, window, self.output, steps, group, batches)
+            at = self._place(slots[0])
+            return dot_products(block.chunk_words, at, window, self.output, steps, group)
 
         for k, value in enumerate(with_second_try(w, block.types, weigh)):
-            at = self.target + slots[k // group] * block.tile_pitch + k % group * self.channel_step
+            at = self.target + block.tile_place(slots[k // group], 0, k % group)
             w.store(block.tile, at, value.astype(block.types.work))

@@ -1,7 +1,7 @@
 """The first phase: from global memory to a chunk, with the vertical pass if that comes first.
 
 Eight threads share a row, so a block of 256 takes 32 rows at once. Each thread loads every eighth
-vector, up to five of them, whose loads are all in flight together::
+vector, up to six of them, whose loads are all in flight together::
 
     vector    0  1  2  3  4  5  6  7  8  9 10 ...
     row 0    t0 t1 t2 t3 t4 t5 t6 t7 t0 t1 t2 ...
@@ -13,65 +13,118 @@ So a thread finds its row, and loads its vertical weights, only once.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from tvm import tirx
 
 from ...._tvm.builder import Registers
 from ...._tvm.expressions import Expr, itemsize
 from ..cuda_builder import WARP
-from ..memory import Vectors, stored_type
+from ..memory import WIDEST, Vectors, stored_type
 from ..sums import Sums, any_nan
-from .block import Block, Chunk
+from .block import Band, Block, Chunk
 
 _ROW_THREADS = 8
+_REGISTERS = 20
+"""A thread takes as many vectors as fill these registers with their words, or with their sums."""
 
 
-def load_chunk(block: Block, chunk: Chunk) -> None:
-    """Emits the loads that fill ``chunk``, with the vertical pass if that comes first."""
-    w, shape = block.w, block.shape
-    # A thread takes as many vectors as fill 20 registers with their words, or with their sums.
-    sums = shape.load_lanes * itemsize(shape.types.total) // 4 if shape.vertical_first else 0
-    count = max(20 // max(sums, 4), 1)
-    reach = count * _ROW_THREADS * shape.load_lanes  # elements of a row per round of loads
-    rounds, _ = w.divide(chunk.right - chunk.left + (reach - 1), reach)
-    with block.items(rounds * block.chunk_slots * _ROW_THREADS) as item:
-        group, lane = w.divide(item, _ROW_THREADS)
-        turn, slot = w.divide(group, block.chunk_slots)
-        if (step := shape.vector_words // 4) > 1:  # See Note [Banks].
-            warp, k = w.divide(slot, WARP // _ROW_THREADS)
-            band, first = w.divide(warp, step)
-            slot = w.let("slot", (band * (WARP // _ROW_THREADS) + k) * step + first)
-        with w.when(slot < chunk.slots):
-            column = w.let("column", turn * reach + lane * shape.load_lanes)
-            _Row(block, chunk, slot, column, count).write()
+class Loader:
+    """Emits the loads of each chunk of a ``band``, with the vertical pass if that comes first.
 
+    ``threads`` share a row, and each loads up to ``vectors`` of it in a round.
+    """
 
-class _Row:
-    """One thread's ``count`` vectors of ``slot``. Columns count elements from the chunk's left."""
-
-    def __init__(self, block: Block, chunk: Chunk, slot: Expr, column: Expr, count: int) -> None:
-        self.block, self.w, self.shape, self.slot = block, (w := block.w), block.shape, slot
-        self.lanes, self.weighs = self.shape.load_lanes, self.shape.vertical_first
-        self.step = _ROW_THREADS * self.lanes
-        self.columns = [column + k * self.step for k in range(count)]
-        self.x, self.row_stride = w.array("x", stored_type(block.types.source)), w.size("x_row")
-        self.source = Vectors(w, self.x, self.lanes, callers=True, for_sums=self.weighs)
-        start, self.output = block.source_row(chunk.slot + slot)
-        self.start = w.let("start", start + chunk.channel * w.size("x_channel") + chunk.left)
-        self.length = w.let("length", chunk.right - chunk.left)
-
-        # Whole vectors may be read only between the first and the last boundary in the input.
-        first, last = self.source.to_boundary(0), self.source.boundary_before(w.size("x_extent"))
-        last -= (block.vertical.taps - 1) * self.row_stride if self.weighs else 0
-        self.low = w.let("low", first - self.start)
-        self.high = w.let("high", tirx.min(last - self.start - (self.lanes - 1), self.length))
-
-    def write(self) -> None:
-        w, shape = self.w, self.shape
+    def __init__(self, block: Block, band: Band) -> None:
+        self.block, self.band = block, band
+        w, shape = block.w, block.shape
+        self.threads = shape.threads // WARP if shape.transposed else _ROW_THREADS
+        sums = shape.load_lanes * itemsize(shape.types.total) // 4 if shape.vertical_first else 0
+        self.vectors = max(_REGISTERS // max(sums, 4), 1)
+        if shape.transposed and not sums:  # One round then takes a whole row.
+            self.vectors = -(-shape.chunk_bytes // (WARP * _ROW_THREADS * WIDEST))
+        self.array = w.array("x", stored_type(block.types.source))
+        self.x = Vectors(w, self.array, shape.load_lanes, callers=True, for_sums=bool(sums))
         axes = ["row", *(f"plane{k}" for k in range(shape.plane_axes))]
         axes += ["channel"] if shape.planar_input else []
+        aligned = self.x.is_aligned(*(w.size(f"x_{axis}") for axis in axes))
+        self.aligned = w.kept("aligned", aligned.astype(w.index)) != 0
+        # A transposed band has a row for every thread, which is the same in each chunk.
+        self._own = self._share(*w.divide(block.thread, self.threads)) if shape.transposed else None
+
+    def _share(self, slot: Expr, lane: Expr) -> _Share:
+        block, band, w, x = self.block, self.band, self.block.w, self.x
+        step = block.shape.vector_words // 4
+        if step > 1 and self.threads == _ROW_THREADS:  # See Note [Banks].
+            warp, k = w.divide(slot, WARP // _ROW_THREADS)
+            group, first = w.divide(warp, step)
+            slot = w.let("slot", (group * (WARP // _ROW_THREADS) + k) * step + first)
+        start, output = block.source_row(band.slot + tirx.min(slot, band.slots - 1))
+        start = w.kept("start", start + band.channel * w.size("x_channel"))
+        # Whole vectors may be read only between the first and the last boundary in the input.
+        high = x.boundary_before(w.size("x_extent")) - (x.lanes - 1)
+        high -= (block.vertical.taps - 1) * w.size("x_row") if block.shape.vertical_first else 0
+        limits = w.kept("low", x.to_boundary(0) - start), w.kept("high", high - start)
+        return _Share(slot, start, output, w.kept("column", lane * x.lanes), *limits)
+
+    def load(self, chunk: Chunk) -> None:
+        """Emits the loads that fill ``chunk``."""
+        block, w, shape = self.block, self.block.w, self.block.shape
+        reach = self.vectors * self.threads * shape.load_lanes  # elements of a row in a round
+        length = chunk.right - chunk.left
+        if self._own:
+            length = reach if shape.transposed_length <= reach else length
+            with (
+                w.when(self._own.slot < self.band.slots),
+                w.strided("column", w.const(0), length, reach) as column,
+            ):
+                _Round(self, chunk, self._own, column).write()
+            return
+        rounds, _ = w.divide(length + (reach - 1), reach)
+        with block.items(rounds * block.chunk_slots * self.threads) as item:
+            group, lane = w.divide(item, self.threads)
+            turn, slot = w.divide(group, block.chunk_slots)
+            share = self._share(slot, lane)
+            with w.when(share.slot < self.band.slots):
+                _Round(self, chunk, share, turn * reach).write()
+
+
+class _Share(NamedTuple):
+    """A thread's part of row ``slot``, whose first vector is ``column`` elements into a round.
+
+    The row's first input row is at the offset ``start``, and its output row is ``output``. A vector
+    may be read if it starts from ``low`` to below ``high`` elements into that input row.
+    """
+
+    slot: Expr
+    start: Expr
+    output: Expr
+    column: Expr
+    low: Expr
+    high: Expr
+
+
+class _Round:
+    """One round of a thread's loads. Columns count elements from the chunk's left."""
+
+    def __init__(self, loader: Loader, chunk: Chunk, share: _Share, column: Expr) -> None:
+        self.block, self.w, self.shape = loader.block, (w := loader.block.w), loader.block.shape
+        self.x, self.source, self.aligned = loader.array, loader.x, loader.aligned
+        self.slot, self.output = share.slot, share.output
+        self.lanes, self.weighs = self.shape.load_lanes, self.shape.vertical_first
+        self.step = loader.threads * self.lanes
+        column = w.let("column", column + share.column)
+        self.columns = [column + k * self.step for k in range(loader.vectors)]
+        self.row_stride = w.size("x_row")
+        self.start = w.let("start", share.start + chunk.left)
+        self.length = w.let("length", chunk.right - chunk.left)
+        self.low = w.let("low", share.low - chunk.left)
+        self.high = w.let("high", tirx.min(share.high - chunk.left, self.length))
+
+    def write(self) -> None:
+        w = self.w
         spoiled = Registers(w, "spoiled", [tirx.const(0, "int32")])
-        with w.when(self.source.is_aligned(*(w.size(f"x_{axis}") for axis in axes))):
+        with w.when(self.aligned):
             self._by_vectors(True, spoiled)
         with w.otherwise():
             self._by_vectors(False, spoiled)
@@ -91,20 +144,20 @@ class _Row:
 
     def _some_vectors(self, columns: Sequence[Expr], aligned: bool, spoiled: Registers) -> None:
         block, w, lanes, source = self.block, self.w, self.lanes, self.source
-        wanted = [column < self.high for column in columns]
+        room = w.let("room", self.high - columns[0])
+        wanted = [room > k * self.step for k in range(len(columns))]
         wanted[0] = tirx.all(wanted[0], columns[0] >= self.low)
         wanted = list(map(w.condition, wanted))
+        read = source.spaced_reader(self.step // lanes, wanted, aligned)
 
         def load(tap: Expr) -> list[list[Expr]]:
-            at = self.start + columns[0] + tap * self.row_stride
-            return source.read_spaced(at, _ROW_THREADS, wanted, aligned)
+            return read(self.start + columns[0] + tap * self.row_stride)
 
         def samples(tap: Expr) -> list[Expr]:
             return [block.types.number(v) for words in load(tap) for v in source.unpacked(words)]
 
         if self.weighs:
-            in_flight = len(wanted) * (1 if aligned else 2)
-            sums = Sums(w, block.types, unroll=2 if in_flight < 3 else 1)
+            sums = Sums(w, block.types, unroll=1)
             totals = sums.weigh(block.vertical, [self.output] * (len(wanted) * lanes), samples)
             starts = range(0, len(totals), lanes)
             vectors = [block.chunk_words.packed(totals[k:][:lanes]) for k in starts]
@@ -114,12 +167,9 @@ class _Row:
             vectors = load(0)
 
         memory = block.chunk_words if self.shape.transposed else Vectors(w, block.chunk, lanes)
-        first, _ = w.divide(block.chunk_place(self.slot, columns[0]), memory.lanes)
-        spacing = self.step // memory.lanes
-        spacing += spacing // self.shape.bank_words * self.shape.padded
-        for k, (words, needed) in enumerate(zip(vectors, wanted, strict=True)):
+        for column, words, needed in zip(columns, vectors, wanted, strict=True):
             with w.when(needed):
-                memory.write_words(first + k * spacing, words)
+                memory.write_words(block.chunk_place(self.slot, column), words)
 
     def _by_elements(self, column: Expr) -> None:
         """Emits the scalar path, for the input's two ends and NaN sums (Note [Second try])."""

@@ -9,7 +9,7 @@ from tvm import tirx
 from ..cuda_builder import CudaBuilder
 from .block import Block, Shape
 from .horizontal import horizontal_pass
-from .load import load_chunk
+from .load import Loader
 from .store import store_tile
 
 
@@ -21,10 +21,12 @@ class Tiled(Shape):
         w = CudaBuilder(self.types.index)
         with w.launch(w.size("blocks"), self.threads, self.registers) as (index, thread):
             block = Block(w, self, index, thread)
-            with block.chunks() as chunk:
-                load_chunk(block, chunk)
-                w.barrier()
-                horizontal_pass(block, chunk)
-                w.barrier()
+            with block.bands() as band:
+                loader = Loader(block, band)
+                with block.chunks(band) as chunk:
+                    loader.load(chunk)
+                    w.barrier()
+                    horizontal_pass(block, chunk)
+                    w.barrier()
             store_tile(block)
         return w.func()

@@ -19,7 +19,7 @@ from ....plan.program import Arguments, Call
 from ..cuda_builder import WARP, divisor
 from ..knobs import Choices
 from ..memory import SECTOR, WIDEST
-from ..stage import Dim, Stage, extent
+from ..stage import Dim, Stage, extent, remainder
 from .variant import Axes, routine_for
 
 _BUSY_BLOCKS = 512  # about as many blocks as a large GPU runs at once
@@ -71,10 +71,6 @@ def _odd(count: Size) -> Size:
     return count // 2 * 2 + 1
 
 
-def _remainder(size: Size, divisor: int) -> Size:
-    return size - size // divisor * divisor
-
-
 class Tiling:
     """The tile and chunk sizes for one stage. They are valid only if ``fits`` is true."""
 
@@ -88,6 +84,10 @@ class Tiling:
         # These two are in elements. An unaligned read may go a little past the end of the tile.
         self.tile_room = (routine.tile_bytes - 2 * WIDEST) // work
         self.segment_multiple = max((4 if routine.transposed else WIDEST) // work, 1)
+
+        starts = stage.arguments()["y_origin"], axes.row.strides[1]
+        stray = sum(remainder(at * itemsize(routine.store.dtype), SECTOR) for at in starts)
+        self.ragged = stray > 0  # Whether the output's rows may start inside a sector.
 
         self.sizes: Arguments = {}
         self.fits: Size = True
@@ -115,12 +115,10 @@ class Tiling:
             # A transposed tile has many rows, so it must be narrower. But the sector at each
             # end of a row is shared with the next tile, so a row should span several sectors. It
             # should also fill a chunk, if that leaves enough blocks to keep the GPU busy.
-            starts = self.stage.arguments()["y_origin"], row.strides[1]
-            stray = sum(_remainder(at * itemsize(routine.store.dtype), SECTOR) for at in starts)
             loaded = _outputs_within(
                 pixel, 5 * SECTOR // itemsize(self.stage.types.source) // self.chunk_channels
             )
-            least = maximum(ceil_div(select(stray > 0, 512, 128), stored), loaded)
+            least = maximum(ceil_div(select(self.ragged, 512, 128), stored), loaded)
             # At a very large ratio, that many outputs would leave the whole input to a few blocks.
             pixel_bytes = itemsize(self.stage.types.source) * channel.n
             least = minimum(least, _outputs_within(pixel, 2**12 // pixel_bytes))
@@ -150,13 +148,15 @@ class Tiling:
         if routine.transposed:  # An odd number of words puts each of 32 rows in another bank.
             pitch = _odd(pitch // multiple) * multiple
         self.sizes |= {"tile_pixels": pixels, "tile_pitch": pitch, "segment_pitch": segment_pitch}
-        threads = vectors = ceil_div(length, routine.lanes)
-        if not routine.transposed:
-            # Storing is most of the work here. So a thread stores four vectors of a segment, which
-            # spreads the cost of computing its address. The threads of one segment still store at
-            # least 256 consecutive bytes at each step.
-            least = max(256 // (routine.lanes * itemsize(routine.store.dtype)), 1)
-            threads = minimum(round_up(ceil_div(vectors, 4), least), vectors)
+        # A thread stores four vectors of a segment, which spreads the cost of computing its
+        # address. The threads of one segment still store whole cache lines at each step.
+        vectors = ceil_div(length, routine.lanes)
+        step_bytes = 128 if routine.transposed else 256
+        least = max(step_bytes // (routine.lanes * itemsize(routine.store.dtype)), 1)
+        threads = minimum(round_up(ceil_div(vectors, 4), least), vectors)
+        if routine.transposed:
+            # Each takes one if a vertical pass outweighs that cost, or steps would split sectors.
+            threads = select(self.ragged, vectors, threads) if routine.vertical_first else vectors
         self.sizes |= divisor("segment_threads", threads)
         slots, least = self.tile_room // pitch, 1 if routine.vertical_first else self.axes.row.width
         self.fits &= slots >= least

@@ -64,7 +64,7 @@ def _would_collide(stage: Stage, axes: Axes) -> bool:
     """Whether neighbouring pixels would have bank conflicts, and there are rows to transpose."""
     rows = math.prod(dim.n for dim in (*axes.planes, axes.row))
     pixel_bytes = axes.channel.n * itemsize(stage.types.source)
-    if not axes.pixel.resized or (is_known(rows) and rows < WARP // 2):
+    if not axes.pixel.resized or ((stage.may_branch or is_known(rows)) and rows < WARP // 2):
         return False
     if not is_known(pixel_bytes) or pixel_bytes >= BANK_BYTES:
         return False
@@ -86,10 +86,17 @@ def routine_for(stage: Stage, axes: Axes, choices: Choices) -> Tiled:
     rows = 1 if transposed else choices.lines or (4 if channels in (1, None) else 2)
     # At 80 registers three blocks share a multiprocessor. With fewer, ptxas spills.
     registers = 80 if types.registers < 80 and rows <= 4 and lanes * work <= 32 else 128
+    # A transposed chunk is long, to spread the cost of its barriers. Where the vertical pass fills
+    # it, it has whole rounds of the banks (Note [Banks]).
+    chunk_kib = 20 if vertical_first or choices.shared_kib <= 32 else 22
+    chunk_kib = chunk_kib if transposed else 12
     # Sums that are much wider than the elements stored need the most room, if the tile's rows are
-    # to be long enough for efficient stores. A transposed tile also has 32 rows or more.
+    # to be long enough for efficient stores. So do long vertical windows, which neighbouring tiles
+    # both compute.
     wide_sums = work > stored * (1 if transposed else 2) or types.weights in TWO_PASS
-    tile_kib = 25 if wide_sums else 13 if vertical_first else 18
+    long_windows = transposed and not vertical_first and row.taps == "any"
+    tile_kib = 25 if wide_sums or long_windows else 13 if vertical_first else 18
+    padding = 1536 if vertical_first else 256  # The most bytes that a chunk has beyond its room.
     return Tiled(
         types=types,
         store=stage.store,
@@ -106,7 +113,7 @@ def routine_for(stage: Stage, axes: Axes, choices: Choices) -> Tiled:
         load_lanes=choices.lanes(types.source),
         lanes=lanes,
         rows=rows,
-        chunk_bytes=5 * BANK_BYTES * WARP if transposed else 12 * _KIB,
-        tile_bytes=tile_kib * _KIB,
+        chunk_bytes=chunk_kib * _KIB,
+        tile_bytes=min(tile_kib * _KIB, (choices.shared_kib - chunk_kib) * _KIB - padding),
         registers=registers,
     )

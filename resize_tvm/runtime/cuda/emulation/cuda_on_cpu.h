@@ -58,30 +58,19 @@ inline float __fdiv_rn(float a, float b) { return a / b; }
 inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
   return ((uint64_t)high << 32 | low) >> (shift & 31);
 }
-// The high word of high:low, shifted left by `shift` modulo 32.
-inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) {
-  return ((uint64_t)high << 32 | low) << (shift & 31) >> 32;
-}
 // Byte k of the result is the byte of high:low that hexadecimal digit k of `selector` names.
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
   uint64_t bytes = (uint64_t)high << 32 | low;
   auto pick = [=](int k) { return unsigned(bytes >> 8 * (selector >> 4 * k & 7) & 255) << 8 * k; };
   return pick(0) | pick(1) | pick(2) | pick(3);
 }
-// c plus the dot product of a's halves or bytes with b's bytes. As in CUDA, the operands are all
-// signed or all unsigned, and the sum wraps.
-#define DOT_PRODUCTS(T, Half, Byte)                                                           \
-  inline T __dp2a_lo(T a, T b, T c) {                                                         \
-    return c + (int64_t)Half(a) * Byte(b) + (int64_t)Half(a >> 16) * Byte(b >> 8);            \
-  }                                                                                           \
-  inline T __dp2a_hi(T a, T b, T c) { return __dp2a_lo(a, b >> 16, c); }                      \
-  inline T __dp4a(T a, T b, T c) {                                                            \
-    auto term = [=](int k) { return (int64_t)Byte(a >> 8 * k) * Byte(b >> 8 * k); };          \
-    return c + term(0) + term(1) + term(2) + term(3);                                         \
-  }
-DOT_PRODUCTS(int, int16_t, int8_t)
-DOT_PRODUCTS(unsigned, uint16_t, uint8_t)
-#undef DOT_PRODUCTS
+inline int kept(int value) { return value; }
+inline unsigned __umulhi(unsigned a, unsigned b) { return (uint64_t)a * b >> 32; }
+// c plus the dot product of a's signed halves with two of b's unsigned bytes. The sum wraps.
+inline int dp2a_lo(unsigned a, unsigned b, int c) {
+  return c + (int64_t)int16_t(a) * uint8_t(b) + (int64_t)int16_t(a >> 16) * uint8_t(b >> 8);
+}
+inline int dp2a_hi(unsigned a, unsigned b, int c) { return dp2a_lo(a, b >> 16, c); }
 
 #define CUDART_INF_F INFINITY
 #define CUDART_INF ((double)INFINITY)
