@@ -20,8 +20,7 @@ from ..schedules.cuda import schedule_blocks
 
 
 def _shared_kib(target: Target) -> int:
-    """The shared memory for a block: 48 KiB if a multiprocessor holds three such, or else 32."""
-    return 48 if Multiprocessor.of(str(target.attrs["arch"])).shared_kib > 3 * 48 else 32
+    return Multiprocessor.of(str(target.attrs["arch"])).shared_kib
 
 
 def knob_space(plan: Plan, target: Target) -> KnobSpace:

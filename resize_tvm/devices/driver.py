@@ -13,8 +13,10 @@ import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache, cached_property
+from functools import cache
 from typing import Any, NamedTuple
+
+from topi_ref.spec.cached import cached_property
 
 _MOST_PARAMETERS = 1024  # A kernel's parameters are limited to 4096 bytes.
 _SLOTS = 64
@@ -72,7 +74,7 @@ def call(name: str, *arguments: Any) -> Any:
 
 @contextmanager
 def _beside_captures() -> Iterator[None]:
-    """Let this thread allocate memory and load code while a stream is capturing a CUDA graph."""
+    """Let this thread manage memory and load code without ruining any thread's graph capture."""
     relaxed = api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
     before = call("cuThreadExchangeStreamCaptureMode", relaxed)
     try:
@@ -99,7 +101,7 @@ class Device:
         self.l2_bytes = self._attribute("L2_CACHE_SIZE")
         self.name: str = call("cuDeviceGetName", 256, self._handle).partition(b"\0")[0].decode()
         self._modules: dict[bytes, Any] = {}
-        self.unused: list[int] = []
+        self._functions: dict[tuple[bytes, str], Any] = {}
 
     def _attribute(self, name: str) -> int:
         key = getattr(api().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
@@ -133,10 +135,13 @@ class Device:
 
     def function(self, cubin: bytes, name: str) -> Any:
         """Return the handle of the kernel ``name``. Its module stays loaded."""
-        with self, _beside_captures():
-            if cubin not in self._modules:
-                self._modules[cubin] = call("cuModuleLoadData", cubin)
-            return call("cuModuleGetFunction", self._modules[cubin], name.encode())
+        if (cubin, name) not in self._functions:
+            with self, _beside_captures():
+                if cubin not in self._modules:
+                    self._modules[cubin] = call("cuModuleLoadData", cubin)
+                handle = call("cuModuleGetFunction", self._modules[cubin], name.encode())
+            self._functions[cubin, name] = handle
+        return self._functions[cubin, name]
 
     def upload(self, target: int, source: int, nbytes: int) -> None:
         """Copy host memory to the device, and wait until kernels on any stream can read it.
@@ -168,35 +173,15 @@ class Device:
                 finally:
                     slots.put(slot)
 
-    def synchronize(self) -> None:
-        """Wait for all the work that has been queued, on every stream."""
-        with self:
-            call("cuCtxSynchronize")
-
-    def free_unused(self) -> None:
-        """Free the addresses in ``unused``, after waiting for the kernels that may use them."""
-        # The driver refuses after a fork or a faulty kernel. IndexError means the list is empty.
-        with suppress(RuntimeError, IndexError), self:
-            while True:
-                address = self.unused.pop()
-                call("cuCtxSynchronize")
-                call("cuMemFree", address)
-
 
 class Memory:
-    """Device memory, which is freed when this object is collected.
+    """Device memory, which is freed when this object is collected. That waits for the device."""
 
-    Freeing waits for the device, and that invalidates any graph that is being captured. The
-    garbage collector may run during a capture, so ``lasting`` memory is only put on the list
-    `Device.unused`, for the next `Device.free_unused`.
-    """
-
-    def __init__(self, device: Device, nbytes: int, lasting: bool = False) -> None:
+    def __init__(self, device: Device, nbytes: int) -> None:
         with device, _beside_captures():
             self.address = int(call("cuMemAlloc", max(nbytes, 1)))
         self.device, self.nbytes = device, nbytes
-        dropped = weakref.finalize(self, _drop, device, self.address, lasting)
-        dropped.atexit = False  # type: ignore[misc]
+        weakref.finalize(self, _free, device, self.address).atexit = False  # type: ignore[misc]
 
     def data_ptr(self) -> int:
         """Return the address, as a torch or TVM tensor does."""
@@ -212,10 +197,10 @@ class Memory:
             call("cuMemcpyDtoH", target, self.address, self.nbytes)
 
 
-def _drop(device: Device, address: int, lasting: bool) -> None:
-    device.unused.append(address)
-    if not lasting:
-        device.free_unused()
+def _free(device: Device, address: int) -> None:
+    # The driver refuses after a fork or a faulty kernel.
+    with suppress(RuntimeError), device, _beside_captures():
+        call("cuMemFree", address)
 
 
 class _Parameters(threading.local):
@@ -241,11 +226,6 @@ def launch(function: Any, extents: Sequence[int], values: list[Any], stream: int
 def new_stream() -> int:
     """Create a stream on the current device that does not wait for the default stream."""
     return int(call("cuStreamCreate", api().CUstream_flags.CU_STREAM_NON_BLOCKING))
-
-
-def queue_upload(target: int, source: int, nbytes: int, stream: int) -> None:
-    """Call `Device.queue_upload` of the current device."""
-    current().queue_upload(target, source, nbytes, stream)
 
 
 def capturing(stream: int) -> bool:

@@ -33,7 +33,9 @@ def test_occupancy(arch, threads, registers, shared, share):
 
 
 @pytest.mark.parametrize(("arch", "blocks"), [("sm_75", 2), ("sm_86", 3), ("sm_90", 3)])
-@pytest.mark.parametrize("dtype", ["uint8", pytest.param("float64", marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize(
+    "dtype", ["float32", pytest.param("float64", marks=pytest.mark.exhaustive)]
+)
 def test_several_tiles_fit_in_a_multiprocessor(dtype, arch, blocks):
     """One block has too few warps to hide its barriers."""
     target, unit = cuda_target(arch), Multiprocessor.of(arch)

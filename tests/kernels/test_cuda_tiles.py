@@ -91,7 +91,7 @@ def test_tiles_and_chunks_fit(dtype, mode, antialias, gradient, count):
     rng, checked = np.random.default_rng(0), 0
     for k in range(count):
         knobs = {name: pick(rng, values) for name, values in KNOBS.items()} if k % 2 else {}
-        choices = Choices.of(knobs, pick(rng, (32, 48)))
+        choices = Choices.of(knobs, pick(rng, (64, 164)))
         program = planned(random_plan(rng, dtype, mode, antialias, gradient), choices)
         for routine, arguments in program.run:
             if isinstance(routine, Tiled):

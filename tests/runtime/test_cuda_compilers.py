@@ -6,8 +6,9 @@ from tools import need
 from resize_tvm.backends.lower import lower
 from resize_tvm.devices import driver, nvrtc
 from resize_tvm.devices.targets import cuda_target
-from resize_tvm.runtime.cuda import compilers, device_code, nvcc
-from resize_tvm.runtime.cuda.code import launches
+from resize_tvm.plan.program import Array
+from resize_tvm.runtime.cuda import compilers, device_code, emulation, nvcc
+from resize_tvm.runtime.cuda.code import Launch, launches
 from topi_ref import conventions
 from topi_ref.spec import DTYPES
 
@@ -117,3 +118,18 @@ def test_nvrtc_compiles_with_only_the_headers_of_torchs_wheels(dtype, arch, anti
     for step in launches(lower(spec, target), target):
         binary = nvrtc.cubin(step.source, arch)
         assert binary.startswith(b"\x7fELF") and step.name.encode() in binary
+
+
+@pytest.mark.parametrize(
+    "value", ["", pytest.param("aarch64-none-g++", marks=pytest.mark.exhaustive)]
+)
+def test_the_variable_cxx_chooses_no_compiler(value, monkeypatch):
+    """Build systems leave it empty, or set it to a cross compiler."""
+    need("nvcc", "g++")
+    monkeypatch.setenv("CXX", value)
+    source = f'extern "C" __global__ void one(int* y);  // {value}\n'
+    source += 'extern "C" __global__ void one(int* y) { *y = 1; }'
+    assert nvcc.cubin(source, "sm_80").startswith(b"\x7fELF")
+    y = Array((1,), "int32")
+    launch = Launch(source, "one", (1, 1, 1), (1, 1, 1), 0, (y,))
+    assert emulation.run([emulation.Job([launch], {}, [y])]) == [[1]]

@@ -14,9 +14,9 @@ from qparams_kernel import QparamsKernel
 
 import resize_tvm
 import topi_ref
-from resize_tvm.devices import driver, nvrtc
+from resize_tvm.devices import driver, graphs, nvrtc
 from resize_tvm.devices.targets import cuda_target, resolve_target
-from resize_tvm.runtime.cuda import compilers, launching
+from resize_tvm.runtime.cuda import compilers
 from resize_tvm.runtime.database import Machine, Records, Trial
 from resize_tvm.runtime.interpolate import interpolate_backward
 from resize_tvm.runtime.kernel import Kernel
@@ -61,6 +61,8 @@ def test_numpy_goes_there_and_back_and_nothing_is_left(machine):
     crop = np.tile(X, 2)[..., 3:10]  # A kernel could take these strides, but the copy cannot.
     topi_ref.assert_matches(kernel(crop), crop, SPEC)
     assert [seen[:3] for seen in machine.seen] == [(0, "sm_86", 0)] * 2
+    del kernel
+    gc.collect()
     assert machine.memory == {}
 
 
@@ -84,21 +86,54 @@ def test_a_gradient_is_made_on_its_device_and_stream(machine, on_gpu):
     assert [seen[:3] for seen in machine.seen] == [(1, "sm_90", STREAM)]
 
 
-def test_a_first_call_can_be_captured_and_the_graph_outlives_its_kernel(
-    machine, on_gpu, monkeypatch
-):
-    monkeypatch.setattr(launching, "_captured", set())
+def test_a_graph_outlives_its_kernel_and_its_tables_end_with_it(machine, on_gpu, monkeypatch):
+    monkeypatch.setattr(graphs, "_kept", {})
     x, captured = on_gpu(X), resize_tvm.build(SPEC, "cuda")
-    machine.emulates = False
     machine.capture.value = STREAM
     y = captured(x)
     del captured
     gc.collect()
-    assert not machine.capture_ruined.value
-    machine.capture.value, machine.emulates = None, True
-    driver.device(1).free_unused()
-    assert machine.run(machine.captured) == 0
+    work = list(machine.captured)
+    resize_tvm.build(SPEC, "cuda")(x)
+    assert machine.run(work) == 0
     topi_ref.assert_matches(y.numpy(), X, SPEC)
+    assert len(graphs._kept) == 2
+    machine.library.destroy_graphs()
+    resize_tvm.build(SPEC, "cuda")(x)
+    assert len(graphs._kept) == 1 and not machine.capture_ruined.value
+
+
+def test_freeing_memory_leaves_another_threads_capture_alone(machine):
+    memory = driver.Memory(driver.device(1), 100)
+    machine.capture.value = STREAM
+    del memory
+    assert machine.memory == {} and not machine.capture_ruined.value
+
+
+@pytest.mark.parametrize(("stream", "uploads"), [(0, 1), (STREAM, 3)])
+def test_tables_come_from_torch_and_last_on_the_default_stream(
+    stream, uploads, machine, on_gpu, monkeypatch
+):
+    kernel, machine.torch_stream = resize_tvm.build(SPEC, "cuda"), stream
+    monkeypatch.setattr(driver, "Memory", None)
+    for k in range(3):
+        machine.emulates = k == 2
+        y = kernel(on_gpu(X))
+    topi_ref.assert_matches(y.numpy(), X, SPEC)
+    assert machine.uploads.value == uploads
+
+
+def test_a_queued_upload_keeps_its_bytes_when_the_source_is_reused(machine):
+    """The stand-in reads a source as late as it may. These uploads go twice around the slots."""
+    source, device = np.empty(2**17 + 5, "uint8"), driver.device(1)
+    targets = [driver.Memory(device, source.nbytes) for _ in range(50)]
+    with device:
+        for k, target in enumerate(targets):
+            source[:] = k
+            device.queue_upload(target.address, source.ctypes.data, source.nbytes, STREAM)
+    machine.library.finish_copies()
+    for k, target in enumerate(targets):
+        assert (machine.rest_of(target.address, 1) == k).all()
 
 
 @pytest.mark.parametrize("way", ["interpolate", "tensor", "numpy"])

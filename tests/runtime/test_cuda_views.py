@@ -7,8 +7,9 @@ import tvm_ffi
 from mock_cuda import STREAM
 
 import resize_tvm
+from resize_tvm.devices import driver
 from resize_tvm.runtime.arrays import TorchTensors
-from resize_tvm.runtime.cuda import code, launching
+from resize_tvm.runtime.cuda import code
 from resize_tvm.runtime.dlpack import empty_on_gpu
 from resize_tvm.runtime.interpolate import interpolate_backward
 from topi_ref import assert_matches, conventions, resize_gradient
@@ -90,7 +91,7 @@ def test_a_new_size_costs_no_planning_no_wait_and_no_device_memory(machine, on_g
         resize_tvm.interpolate(whole[..., :height, :41], **OPTIONS)
     monkeypatch.setattr("resize_tvm.runtime.compiling.planned", None)
     monkeypatch.setattr(code.Code, "launches", None)
-    monkeypatch.setattr(launching.driver, "Memory", None)
+    monkeypatch.setattr(driver, "Memory", None)
     waits = machine.waits.value
     for k in range(1, 12):
         machine.emulates = k == 11
@@ -100,8 +101,7 @@ def test_a_new_size_costs_no_planning_no_wait_and_no_device_memory(machine, on_g
     assert {seen[:3] for seen in machine.seen} == {(1, "sm_90", STREAM)}
 
 
-def test_a_captured_new_size_keeps_its_own_tables(machine, on_gpu, monkeypatch):
-    monkeypatch.setattr(launching, "_captured", set())
+def test_a_captured_new_size_keeps_its_own_tables(machine, on_gpu):
     whole, machine.emulates = on_gpu(MAP), False
     resize_tvm.interpolate(whole[..., :30, :41], **OPTIONS)
     machine.capture.value = STREAM

@@ -38,6 +38,7 @@ def machine(library, monkeypatch):
 
     monkeypatch.setattr(nvcc, "cubin", recorded)
     yield made
+    made.library.finish_copies()
     _forget()
     made.devices.value = 0
 
@@ -65,7 +66,8 @@ def on_gpu(machine, monkeypatch):
             return real_empty(*shape, device=device, **options)
         return torch.zeros(*shape, **options).as_subclass(Claimed)
 
-    streams = {1: STREAM}.__getitem__
+    machine.torch_stream = STREAM
+    streams = lambda ordinal: {1: machine.torch_stream}[ordinal]  # noqa: E731
     monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", streams, raising=False)
     monkeypatch.setattr(torch, "empty", empty)
     return lambda x: torch.tensor(x).as_subclass(Claimed)

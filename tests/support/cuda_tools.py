@@ -8,10 +8,9 @@ from resize_tvm.backends.lower import lower
 from resize_tvm.devices import driver
 from resize_tvm.devices.targets import cuda_target
 from resize_tvm.plan.program import Array
-from resize_tvm.runtime.cuda import emulation
+from resize_tvm.runtime.cuda import device_code, emulation
 from resize_tvm.runtime.cuda.code import Code
-from resize_tvm.runtime.cuda.launching import Loaded
-from resize_tvm.runtime.host import Arena
+from resize_tvm.runtime.cuda.operator import Place
 from topi_ref import conventions
 
 TARGET = cuda_target("sm_80")
@@ -48,6 +47,18 @@ def func_job(func, inputs, outputs):
     return emulation.Job(code.launches([*given, *made]), given, made)
 
 
+def launch_all(launches, addresses, place):
+    """Queues ``launches`` at ``place``. An array that is not in ``addresses`` is scratch memory."""
+    used = {a for launch in launches for a in launch.arguments if isinstance(a, Array)}
+    scratch = {array: place.allocate(array.nbytes) for array in used - set(addresses)}
+    addresses = addresses | {array: memory.data_ptr() for array, memory in scratch.items()}
+    with place.device as device:
+        for source, name, grid, block, _, given in filter(lambda each: all(each.grid), launches):
+            function = device.function(device_code.cubin(source, device.arch), name)
+            values = [addresses[a] if isinstance(a, Array) else a.value for a in given]
+            driver.launch(function, [*grid, *block], values, place.stream())
+
+
 def run_on_device(job):
     """Runs ``job`` on this thread's GPU, and returns its outputs."""
     device = driver.current()
@@ -56,8 +67,8 @@ def run_on_device(job):
     for array, data in job.inputs.items():
         dense = np.ascontiguousarray(data)
         memory[array].upload(dense.ctypes.data)
-    loaded = Loaded(device, job.launches, list(host), Arena([]))
-    loaded.launch([m.address for m in memory.values()], 0, lambda n: driver.Memory(device, n))
+    place = Place(device, lambda: 0, lambda nbytes: driver.Memory(device, nbytes))
+    launch_all(job.launches, {array: each.address for array, each in memory.items()}, place)
     for array in job.outputs:
         memory[array].download(host[array].ctypes.data)
     return [host[array] for array in job.outputs]

@@ -12,6 +12,9 @@
 #include <string.h>
 #include <sys/file.h>
 
+#include <functional>
+#include <vector>
+
 struct CUctx_st {
   int device;
 };
@@ -28,6 +31,10 @@ struct CUevent_st {
   double milliseconds = -1;  // when it was recorded
 };
 struct CUgraph_st {};
+struct CUuserObject_st {
+  void* argument;
+  CUhostFn destroy;
+};
 
 static CUctx_st contexts[2] = {{0}, {1}};
 static thread_local CUcontext stack[8];
@@ -35,6 +42,9 @@ static thread_local int depth;
 static thread_local CUstreamCaptureMode thread_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 static bool faulted;
+static CUgraph_st captured_graph;
+static std::vector<CUuserObject> graphs_objects;
+static std::vector<std::function<void()>> queued_copies;
 
 static int in_faults(const char* name, int flags) {
   return openat(open(getenv("MOCK_CUDA_FAULTS"), O_RDONLY), name, O_CREAT | O_CLOEXEC | flags, 0600);
@@ -49,7 +59,7 @@ extern "C" {
 // The test sets and reads these.
 int devices = 2, version = 99000, l2_bytes = 4096;
 CUstream capture;  // the stream that is capturing a graph
-int capture_ruined, waits, handles;  // handles: the events and graphs that are not yet destroyed
+int capture_ruined, waits, uploads, handles;  // handles: the events and graphs that are not yet destroyed
 double milliseconds;                 // the device's clock
 // A graph with 0 launches has ended its capture, and memory of 0 bytes has been freed.
 int (*on_graph)(void* graph, int launches) = [](auto...) { return 0; };
@@ -70,9 +80,41 @@ static CUresult unsafe(bool even_if_relaxed) {
 CUresult cuGetProcAddress(const char* name, void** function, int, cuuint64_t,
                           CUdriverProcAddressQueryResult*) {
   static void* self = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
-  char versioned[128];
-  snprintf(versioned, sizeof versioned, "%s_v2", name);
-  *function = dlsym(self, name) ?: dlsym(self, versioned);
+  *function = nullptr;
+  for (const char* suffix : {"", "_v2", "_v3"}) {
+    char versioned[128];
+    snprintf(versioned, sizeof versioned, "%s%s", name, suffix);
+    *function = *function ?: dlsym(self, versioned);
+  }
+  DONE;
+}
+// The test calls this in place of destroying the graphs that it has captured.
+void destroy_graphs() {
+  for (CUuserObject each : graphs_objects) each->destroy(each->argument);
+  graphs_objects.clear();
+}
+// A copy reads its source as late as it may: when a launch or a wait needs it.
+void finish_copies() {
+  for (auto& copy : queued_copies) copy();
+  queued_copies.clear();
+}
+
+CUresult cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t*,
+                                CUgraph* graph, const CUgraphNode**, const CUgraphEdgeData**,
+                                size_t*) {
+  *status = stream == capture ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE;
+  *graph = stream == capture ? &captured_graph : nullptr;
+  DONE;
+}
+CUresult cuUserObjectCreate(CUuserObject* made, void* argument, CUhostFn destroy, unsigned count,
+                            unsigned flags) {
+  REQUIRE(count == 1 && flags == CU_USER_OBJECT_NO_DESTRUCTOR_SYNC, INVALID_VALUE);
+  *made = new CUuserObject_st{argument, destroy};
+  DONE;
+}
+CUresult cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned count, unsigned flags) {
+  REQUIRE(graph == &captured_graph && count == 1 && flags == CU_GRAPH_USER_OBJECT_MOVE, INVALID_VALUE);
+  graphs_objects.push_back(object);
   DONE;
 }
 CUresult cuInit(unsigned) {
@@ -193,7 +235,10 @@ CUresult cuEventRecord(CUevent event, CUstream) {
   event->milliseconds = milliseconds;
   DONE;
 }
-CUresult cuEventSynchronize(CUevent) { return unsafe(false); }
+CUresult cuEventSynchronize(CUevent event) {
+  if (event->milliseconds >= 0) finish_copies();
+  return unsafe(false);
+}
 CUresult cuEventElapsedTime(float* elapsed, CUevent start, CUevent end) {
   REQUIRE(start->timed && end->timed, INVALID_HANDLE);
   REQUIRE(start->milliseconds >= 0 && end->milliseconds >= 0, INVALID_HANDLE);
@@ -206,6 +251,7 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
   DONE;
 }
 CUresult cuStreamSynchronize(CUstream stream) {
+  finish_copies();
   waits++;
   return unsafe(!stream || stream == capture);
 }
@@ -231,12 +277,14 @@ CUresult cuMemAllocHost(void** address, size_t bytes) {
   return unsafe(false);
 }
 CUresult cuMemFree(CUdeviceptr address) {
-  REQUIRE(TOP, INVALID_CONTEXT);
+  if (CUresult refusal = unsafe(false)) return refusal;
+  finish_copies();
   free((void*)address);
   return (CUresult)on_memory(TOP->device, address, 0);
 }
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream stream) {
-  memcpy((void*)to, from, bytes);
+  queued_copies.push_back([=] { memcpy((void*)to, from, bytes); });
+  uploads++;
   // The real driver would capture this copy, and read the host's memory again at every replay.
   return stream == capture ? unsafe(true) : TOP ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
 }
@@ -253,6 +301,7 @@ CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t bytes) {
 CUresult cuLaunchKernel(CUfunction function, unsigned gx, unsigned gy, unsigned gz, unsigned bx,
                         unsigned by, unsigned bz, unsigned shared, CUstream stream, void** words,
                         void** extra) {
+  finish_copies();
   REQUIRE(TOP == function->module->context, INVALID_HANDLE);
   REQUIRE(!shared && !extra && gx && gy && gz, INVALID_VALUE);
   unsigned sizes[] = {gx, gy, gz, bx, by, bz};

@@ -60,6 +60,7 @@ class Machine:
         self.capture_ruined = self._setting(c_int, "capture_ruined", 0)
         self.l2_bytes = self._setting(c_int, "l2_bytes", 2**12)
         self.waits = self._setting(c_int, "waits", 0)
+        self.uploads = self._setting(c_int, "uploads", 0)
         self.handles = self._setting(c_int, "handles", 0)
         self.milliseconds = self._setting(c_double, "milliseconds", 0)
 

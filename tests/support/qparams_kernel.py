@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from cuda_tools import launch_all
 from tvm import te, tirx
 
 from resize_tvm.backends.scheduling import schedule
@@ -16,8 +17,8 @@ from resize_tvm.plan.program import Array, Call
 from resize_tvm.runtime import threads
 from resize_tvm.runtime.arrays import kind_of
 from resize_tvm.runtime.cuda.code import routine_code
-from resize_tvm.runtime.cuda.launching import Loaded, Place
-from resize_tvm.runtime.host import Arena, make_call
+from resize_tvm.runtime.cuda.operator import Place
+from resize_tvm.runtime.host import make_call
 from topi_ref.spec import dtype_name
 
 
@@ -78,8 +79,7 @@ class QparamsKernel:
         place = Place.of(like)
         data = [Array((), dtype) for dtype in (routine.source, "float32", "int32")]
         steps = routine_code(routine, cuda_target(place.device.arch)).launches(data)
-        loaded = Loaded(place.device, steps, data, Arena([]))
-        return lambda addresses: loaded.launch(addresses, place.stream() or 0, place.allocate)
+        return lambda addresses: launch_all(steps, dict(zip(data, addresses, strict=True)), place)
 
     def __call__(self, x: Any) -> tuple[Any, Any]:
         kind = self.kind

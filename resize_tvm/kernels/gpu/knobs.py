@@ -21,7 +21,7 @@ class Choices(NamedTuple):
     - ``lines`` is the number of rows that a thread computes at once, or 0 likewise.
     - ``tile_height`` and ``tile_width`` are percentages of the default tile.
 
-    ``shared_kib`` is no knob, but the shared memory that a block may take on this architecture.
+    ``shared_kib`` is no knob, but the shared memory of one of the target's multiprocessors.
     """
 
     staging: str = AUTO
@@ -31,10 +31,10 @@ class Choices(NamedTuple):
     lines: int = 0
     tile_height: int = 100
     tile_width: int = 100
-    shared_kib: int = 48
+    shared_kib: int = 164
 
     @classmethod
-    def of(cls, knobs: Knobs, shared_kib: int = 48) -> Choices:
+    def of(cls, knobs: Knobs, shared_kib: int = 164) -> Choices:
         given = {name: value for name, value in knobs.items() if value != AUTO}
         return cls(**given, shared_kib=shared_kib)  # type: ignore[arg-type]
 

@@ -4,7 +4,7 @@ A program (``lower(spec, target, knobs)``) reaches a GPU, or the emulator, in th
 
     code.launches        each kernel's CUDA source, grid, block and arguments
       |-> device_code    the source as a cubin, from nvcc or else NVRTC
-      |     |-> operator     runs the programs of a family, on the stream of a `launching.Place`
+      |     |-> operator     runs the programs of a family, on the stream of the caller's library
       |     '-> timing       times programs with the GPU's own clock
       |-> nvcc.reports   registers, shared memory, spills and occupancy
       '-> emulation      runs the source on the CPU, to check results and count memory traffic

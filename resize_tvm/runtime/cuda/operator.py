@@ -1,38 +1,43 @@
 """The operator on a GPU. See Note [Operator].
 
 The CPU follows the bytecode and fills the tables, with the routines that the CPU kernels use, so
-both get the same weights. The run calls of the record are launches, which Python makes::
+both get the same weights. The run calls of the record are launches, which Python makes. Scratch
+arrays between launches come from the allocator of the tensor's library, and are returned as soon as
+the launches are queued. How the tables reach the device depends on the caller's stream:
 
-    host record        | calls | tables |
-                                   |  one asynchronous copy, on the caller's stream
-    device workspace           | tables | scratch arrays between launches |
-
-The device workspace comes from the allocator of the tensor's library, and is returned as soon as
-the launches are queued. So device memory does not grow with the number of sizes.
+default     They are uploaded once, to memory from that allocator, which lasts as long as the plan.
+capturing   They are uploaded at once to memory of the graph's own, as a captured copy would read
+            the host's memory again at each replay.
+any other   Each call uploads them. torch.compile warms its graphs up on such a stream, in a pool
+            where nothing but a result may outlive the call.
 """
 
 from __future__ import annotations
 
 import ctypes
 import math
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
+
+import tvm_ffi
 
 from topi_ref.spec import Spec
 
 from ..._tvm.dtypes import itemsize
 from ...devices import driver
+from ...devices.graphs import keep_for_graph
 from ...devices.targets import cuda_target
 from ...plan.bytecode import Base
 from ...plan.family import Family, PreprocessFamily
 from ...plan.program import Array, Call, Program
+from ..arrays import TorchTensors, kind_of
 from ..cache import compiler, this_cpu
 from ..database import target_key
 from ..operator import Bound, Operator, Reshaped
 from . import device_code
 from .code import launches
-from .launching import Place, keep_for_graph, lasting_tables
 
 _EXTENTS = 6
 """The first arguments of a launch are the lengths of its grid and of its block."""
@@ -82,6 +87,31 @@ class GpuOperator(Operator):
 _operator_for = lru_cache(maxsize=1024)(GpuOperator)
 
 
+class Place(NamedTuple):
+    """A GPU, with the current stream and the allocator of a tensor's library.
+
+    What ``allocate(nbytes)`` gives is dropped while kernels that use it are still queued. torch's
+    allocator allows that on the stream that allocated it, and `driver.Memory` waits for them.
+    """
+
+    device: driver.Device
+    stream: Callable[[], int]
+    allocate: Callable[[int], Any]
+
+    @classmethod
+    def of(cls, x: Any) -> Place:
+        """Return the place of ``x``, which is on a CUDA device."""
+        where = x.device
+        device = driver.device(where.index)
+        if kind_of(x) is not TorchTensors:
+            allocate = partial(driver.Memory, device)
+            return cls(device, lambda: tvm_ffi.get_raw_stream(where) or 0, allocate)
+        torch = sys.modules["torch"]
+        # torch.cuda.current_stream gives the same, but costs as much as a launch.
+        stream = partial(torch._C._cuda_getCurrentRawStream, where.index)
+        return cls(device, stream, partial(torch.empty, dtype=torch.uint8, device=where))
+
+
 class _Launch(NamedTuple):
     """One launch. ``relative`` lists the positions of the ``values`` that a `Base` is added to."""
 
@@ -98,6 +128,7 @@ class Launches:
         self._host, self._place, self._header = host, place, host.header()
         self.note = host.note
         self.nbytes, self._launches = host.nbytes, list[_Launch]()
+        self._lasting_tables: Any = None
         first = host.record + self._header.run
         words = (ctypes.c_int64 * ((self._header.tables - first) // 8)).from_address(first)[:]
         while number := words[0]:
@@ -111,22 +142,35 @@ class Launches:
                 self._launches.append(_Launch(function, extents, values[_EXTENTS:], relative))
 
     def run(self, x: int, y: int) -> None:
-        place, header = self._place, self._header
-        stream = place.stream()
-        workspace = place.allocate(header.table_bytes + header.run_scratch_bytes)
-        bases = {Base.X: x, Base.Y: y, Base.TABLES: workspace.data_ptr()}
-        bases[Base.SCRATCH] = workspace.data_ptr() + header.table_bytes
+        place, stream = self._place, self._place.stream()
+        scratch_bytes = self._header.run_scratch_bytes
+        scratch = place.allocate(scratch_bytes) if scratch_bytes else None
         with place.device:
-            if driver.capturing(stream):  # A captured copy would be made again at each replay.
-                tables = lasting_tables(place.device, header.tables, header.table_bytes, stream)
-                bases[Base.TABLES] = keep_for_graph(tables)
-            else:
-                driver.queue_upload(bases[Base.TABLES], header.tables, header.table_bytes, stream)
+            tables = self._tables(stream, scratch)
+            bases = {Base.X: x, Base.Y: y, Base.TABLES: tables.data_ptr()}
+            bases[Base.SCRATCH] = scratch.data_ptr() if scratch_bytes else 0  # type: ignore[union-attr]
             for function, extents, values, relative in self._launches:
                 arguments = values.copy()
                 for k, base in relative:
                     arguments[k] += bases[base]  # type: ignore[index]
                 driver.launch(function, extents, arguments, stream)
+
+    def _tables(self, stream: int, scratch: Any) -> Any:
+        """Returns device memory in which launches on ``stream`` will find the tables."""
+        device, header = self._place.device, self._header
+        if not stream and self._lasting_tables is not None:
+            return self._lasting_tables
+        if driver.capturing(stream):
+            tables = driver.Memory(device, header.table_bytes)
+            tables.upload(header.tables)
+            # torch itself keeps a graph's scratch memory.
+            keep_for_graph([tables, isinstance(scratch, driver.Memory) and scratch], stream)
+            return tables
+        tables = self._place.allocate(header.table_bytes)
+        device.queue_upload(tables.data_ptr(), header.tables, header.table_bytes, stream)
+        if not stream:
+            self._lasting_tables = tables
+        return tables
 
 
 class Gpu:

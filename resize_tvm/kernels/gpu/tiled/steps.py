@@ -58,7 +58,8 @@ def dot_products(
     table = Vectors(w, window.weights, TAPS)
     at = w.let("at", at)
     words = chunk.words(at & -4)
-    half = w.let("half", (1 << window.shift) >> 1)  # Rounding adds this, so start from it.
+    # Rounding adds a half to each sum, so the sums start from it.
+    half = w.let("half", (tirx.const(1, "int32") << window.shift) >> 1)
     running = Registers(w, "sums", [half] * channels)
     last_word = Registers(w, "last_word", chunk.load(words, 0))
     with w.loop("step", steps, STEPS) as step:

@@ -71,6 +71,20 @@ def _would_collide(stage: Stage, axes: Axes) -> bool:
     return bool(axes.pixel.resized.axis.shrinks)
 
 
+def _room(shared_kib: int, transposed: bool, vertical_first: bool, large: bool) -> tuple[int, int]:
+    """Returns the bytes for a chunk and for a tile, where a multiprocessor has ``shared_kib``.
+
+    A block takes 48 KiB at most, and 32 if that lets three run together, or two ``large`` ones.
+    """
+    block_kib = 48 if shared_kib > 48 * (2 if large else 3) else 32
+    # A transposed chunk is long, to spread the cost of its barriers. Where the vertical pass fills
+    # it, its rows are whole rounds of the banks (Note [Banks]).
+    chunk_kib = 12 if not transposed else 20 if vertical_first or block_kib == 32 else 22
+    padding = 1536 if vertical_first else 256  # the most bytes that a chunk has beyond its room
+    tile_kib = 25 if large else 13 if vertical_first else 18
+    return chunk_kib * _KIB, min(tile_kib * _KIB, (block_kib - chunk_kib) * _KIB - padding)
+
+
 def routine_for(stage: Stage, axes: Axes, choices: Choices) -> Tiled:
     """Returns the variant of the tiled kernel that computes ``stage``."""
     types, (planes, row, pixel, channel) = stage.types, axes
@@ -86,17 +100,12 @@ def routine_for(stage: Stage, axes: Axes, choices: Choices) -> Tiled:
     rows = 1 if transposed else choices.lines or (4 if channels in (1, None) else 2)
     # At 80 registers three blocks share a multiprocessor. With fewer, ptxas spills.
     registers = 80 if types.registers < 80 and rows <= 4 and lanes * work <= 32 else 128
-    # A transposed chunk is long, to spread the cost of its barriers. Where the vertical pass fills
-    # it, it has whole rounds of the banks (Note [Banks]).
-    chunk_kib = 20 if vertical_first or choices.shared_kib <= 32 else 22
-    chunk_kib = chunk_kib if transposed else 12
     # Sums that are much wider than the elements stored need the most room, if the tile's rows are
     # to be long enough for efficient stores. So do long vertical windows, which neighbouring tiles
     # both compute.
     wide_sums = work > stored * (1 if transposed else 2) or types.weights in TWO_PASS
-    long_windows = transposed and not vertical_first and row.taps == "any"
-    tile_kib = 25 if wide_sums or long_windows else 13 if vertical_first else 18
-    padding = 1536 if vertical_first else 256  # The most bytes that a chunk has beyond its room.
+    large = wide_sums or (transposed and not vertical_first and row.taps == "any")
+    chunk_bytes, tile_bytes = _room(choices.shared_kib, transposed, vertical_first, large)
     return Tiled(
         types=types,
         store=stage.store,
@@ -113,7 +122,7 @@ def routine_for(stage: Stage, axes: Axes, choices: Choices) -> Tiled:
         load_lanes=choices.lanes(types.source),
         lanes=lanes,
         rows=rows,
-        chunk_bytes=chunk_kib * _KIB,
-        tile_bytes=min(tile_kib * _KIB, (choices.shared_kib - chunk_kib) * _KIB - padding),
+        chunk_bytes=chunk_bytes,
+        tile_bytes=tile_bytes,
         registers=registers,
     )
