@@ -11,7 +11,7 @@ symbols, its arithmetic builds expressions, and an ``if`` on one of them cannot 
             return narrow(width)                otherwise=wide(width // 16))
         return wide(width // 16)
 
-The tree becomes TIR for a dynamic model, and a flat Python function for `interpolate`. Each branch
+The tree becomes TIR for a dynamic model, and bytecode for an operator. Each branch
 may add a kernel to compile. So where a comparison only decides a number, planners use `minimum`,
 `maximum` or `select`, which build an expression and do not branch.
 """
