@@ -15,22 +15,20 @@ shares no code with the reference. Every size may be a Python int or a TVM expre
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 from tvm import te, tirx
 
 from topi_ref.spec import TIE
 from topi_ref.spec.lattice import Lattice, reach
-from topi_ref.spec.rule import SUPPORT, Rule
 
 from .._tvm.expressions import Expr, bits, chosen, clamp, int64
 from ..plan.plan import Pass
 from ..plan.windows import window_end
 from .arithmetic import ROUNDING
+from .filters import filter_weight
 from .formulas import End, library_ends
 from .phases import phased_position
 from .tables import float64, kept_table, table
@@ -122,11 +120,15 @@ def compute_taps(
     def raw_weight(j: Expr, i: Expr) -> Expr:
         counts = tirx.all(j >= first[i], j <= last[i])
         if not rule.phases:
-            return tirx.Select(counts, _weight(rule, grid, j * grid.unit - position(i)), float64(0))
+            return tirx.Select(
+                counts, filter_weight(rule, grid, j * grid.unit - position(i)), float64(0)
+            )
         # The window comes from the exact coordinate and the weights from the rounded one. So a
         # sample may lie beyond the filter's reach: clamp its distance.
         offset = tirx.min(tirx.abs(j * steps - phased[i]), reach(rule, steps, steps))
-        return tirx.Select(counts, _weight(rule, Lattice(0, 0, steps, steps), offset), float64(0))
+        return tirx.Select(
+            counts, filter_weight(rule, Lattice(0, 0, steps, steps), offset), float64(0)
+        )
 
     real, peak = _normalized(each, raw_weight, first, last, lambda i: placed(begin[i]), width)
     shift = (
@@ -195,44 +197,6 @@ def _hidden_from_simplifier(grid: Lattice) -> Lattice:
         return grid
     stored = kept_table((len(grid),), lambda k: chosen(k, grid), "lattice")
     return Lattice(*(stored[k] for k in range(len(grid))))
-
-
-def _weight(rule: Rule, grid: Lattice, offset: Expr) -> Expr:
-    """Returns the raw weight of a sample that lies ``offset / grid.unit`` from the output."""
-    one, distance = float64(1), tirx.abs(offset)
-    t = float64(distance) / float64(grid.stretch)
-    if rule.filter == "triangle":
-        return float64(grid.stretch - distance) / float64(grid.stretch)
-    if rule.filter == "cubic":
-        a = rule.cubic_a
-        near = (t - one) * ((float64(a + 2) * t - one) * t - one)
-        return tirx.Select(
-            t < one, near, float64(a) * (t - one) * (t - float64(2)) * (t - float64(2))
-        )
-    if rule.filter == "mitchell":  # Scaled by 18, which normalization cancels.
-        near = (float64(21) * t - float64(36)) * t * t + float64(16)
-        far = float64(8 * grid.stretch - 7 * distance) / float64(grid.stretch)
-        return tirx.Select(t < one, near, far * (t - float64(2)) * (t - float64(2)))
-    if rule.filter == "gaussian":
-        return tirx.exp(float64(-2) * t * t)
-    if rule.filter in ("box", "bins"):
-        return one
-    if rule.filter == "coverage":
-        shared = (grid.stretch + grid.unit) // 2 - distance
-        return float64(clamp(shared, 0, tirx.min(grid.stretch, grid.unit)))
-    if rule.filter == "ramp":
-        rising = tirx.Select(offset <= 0, offset + grid.unit, grid.stretch - offset)
-        return float64(clamp(rising, 0, grid.stretch))
-    angle = t * float64(math.pi)
-    if rule.filter == "hamming":
-        taper = float64(float(np.float32(0.54))) + float64(float(np.float32(0.46))) * tirx.cos(
-            angle
-        )
-    else:
-        lobe = angle / float64(int(SUPPORT[rule.filter].radius))
-        taper = tirx.sin(lobe) / lobe
-    away = tirx.Select(distance % grid.stretch == 0, float64(0), tirx.sin(angle) / angle * taper)
-    return tirx.Select(distance == 0, one, away)
 
 
 def _normalized(

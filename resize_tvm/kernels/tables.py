@@ -14,6 +14,7 @@ from topi_ref.spec.rule import Rule
 
 from .._tvm.expressions import clamp, int64
 from .._tvm.functions import size_vars
+from ..compute.filters import with_polynomial_sines
 from ..compute.tables import table
 from ..compute.taps import FIXED_WEIGHTS, MOST_SHIFT, compute_taps, transposed_weights
 from ..plan.plan import Pass
@@ -76,7 +77,7 @@ class ComputeTaps(NamedTuple):
                 sch.reorder(taps, outputs)
                 if name != "weights":
                     sch.decompose_reduction(block, taps)
-        return sch.mod["main"]
+        return with_polynomial_sines(sch.mod["main"])
 
 
 def axis_tables(
