@@ -38,7 +38,7 @@ def checked_recipes(given: Recipe) -> tuple[Recipe, Recipe]:
     if like is None:
         if not isinstance(given.mode, str | Enum):
             raise ValueError(f"mode {given.mode!r} differs by library: give its name, or like")
-        name = as_option("mode", named(given.mode), (*_TORCH_MODES, "box", "hamming"))
+        name = named(given.mode)
         if name in _TORCH_MODES:
             recipe = with_filter(recipe._replace(mode=name), "torch")
             return recipe, as_on_pil_images(recipe)
@@ -141,17 +141,17 @@ def _per_channel(what: str, value: Any, convert: Callable[[str, Any], Any]) -> t
     return tuple(convert(what, each) for each in entries)
 
 
-def named(mode: Any) -> Any:
-    """Return an enum's name, since its number means something only in its own library."""
-    return mode.name.lower().replace("_", "-") if isinstance(mode, Enum) else mode
+def named(mode: Any) -> str:
+    """Return the name of a filter as torchvision takes it: a name, an enum or Pillow's number."""
+    return as_option("mode", mode, (*pillow_rules.FILTERS, "nearest-exact"))
 
 
 def _filter(like: str, mode: Any, antialias: Any) -> tuple[str, bool]:
     """Return the library's own name for ``mode``, and whether the resize is antialiased."""
     if not isinstance(antialias, bool | None):
         raise ValueError(f"antialias must be True, False or None, not {antialias!r}")
-    mode = named(mode)
     if like == "torch":
+        mode = named(mode) if isinstance(mode, Enum) else mode
         check_choice("mode", mode, _TORCH_MODES)
         antialias = antialias is not False and not mode.startswith("nearest")
         torch_rules.rule(mode, None, antialias)
@@ -161,7 +161,8 @@ def _filter(like: str, mode: Any, antialias: Any) -> tuple[str, bool]:
         if antialias is False and mode != "nearest":
             raise ValueError("Pillow always antialiases: leave antialias out")
         return mode, mode != "nearest"
-    mode = _IN_OPENCV.get(mode, mode) if isinstance(mode, str) else mode
+    name = mode.name.lower() if isinstance(mode, Enum) else mode
+    mode = _IN_OPENCV.get(name, mode) if isinstance(name, str) else mode
     mode = as_option("mode", mode, tuple(opencv_rules.RULES), "inter-")
     if antialias and mode != "area" and not mode.startswith("nearest"):
         raise ValueError("OpenCV does not antialias: leave antialias out, or use mode 'area'")

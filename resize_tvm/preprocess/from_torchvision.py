@@ -12,9 +12,6 @@ from typing import Any
 
 import torch
 
-from topi_ref.conventions import pillow_rules
-from topi_ref.conventions.arguments import as_option
-
 from ..plan.recipe import Recipe
 from .arguments import as_on_pil_images, checked_geometry, checked_values, named, with_filter
 from .images import image_size
@@ -95,8 +92,6 @@ def _resizing(stage: Stage, step: Any, interpolation: Any) -> Recipe | None:
     """Return the recipe of a resize that starts the stage, or None if no kernel has its bytes."""
     if stage.recipe != UNCHANGED or stage.flip is not None or stage.gives == ARRAY:
         return None
-    if type(interpolation) is int:
-        interpolation = as_option("interpolation", interpolation, tuple(pillow_rules.FILTERS))
     sizes = {"size": step.size, "max_size": getattr(step, "max_size", None)}
     antialias = bool(getattr(step, "antialias", True))
     recipe = checked_geometry(UNCHANGED._replace(**sizes, mode=named(interpolation)))

@@ -9,9 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from topi_ref.conventions import pillow_rules
-from topi_ref.conventions.arguments import as_option
-
 from ..plan.recipe import Recipe
 from .arguments import as_on_pil_images, checked_geometry, checked_values, named, with_filter
 from .from_torchvision import v2_resizes_bytes
@@ -98,11 +95,10 @@ def _geometry(processor: Any) -> Recipe:
 def _filter(recipe: Recipe, processor: Any) -> Recipe:
     if recipe.size is None:
         return recipe
-    mode = named(processor.resample)
-    if isinstance(processor.resample, int):
-        mode = as_option("resample", mode, tuple(pillow_rules.FILTERS))
-        mode = mode.replace("nearest", "nearest-exact")
-    recipe = recipe._replace(mode=mode or "bilinear", antialias=True)
+    mode = "bilinear" if processor.resample is None else named(processor.resample)
+    if mode == "nearest" and isinstance(processor.resample, int):  # That is Pillow's nearest.
+        mode = "nearest-exact"
+    recipe = recipe._replace(mode=mode, antialias=True)
     if processor.backend == "pil":
         return as_on_pil_images(recipe)
     recipe = with_filter(recipe, "torch")

@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 from ..plan.recipe import Recipe
-from . import Preprocess
+from . import Preprocess, pillow_images  # noqa: F401  # Imported once, and not in every worker.
 from .images import is_pil
 
 PIL, TENSOR, ARRAY = FORMS = "a PIL image", "a uint8 tensor", "a NumPy array"
