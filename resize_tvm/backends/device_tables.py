@@ -63,15 +63,15 @@ class Constants(NamedTuple):
 class DeviceTables(NamedTuple):
     """One size-free launch that does the work of independent setup ``routines``.
 
-    The parameter ``name`` of routine k is called ``t{k}_name``. Each gets ``blocks`` blocks.
+    The parameter ``name`` of routine k is called ``t{k}_name``. Each gets ``own_blocks`` blocks.
     """
 
     routines: tuple[Routine, ...]
 
     def func(self) -> tirx.PrimFunc:
         w, count = _HoistingBuilder(), len(self.routines)
-        blocks = w.size("blocks")
-        with w.launch(blocks * count, _THREADS, _REGISTERS) as (block, thread):
+        blocks = w.size("own_blocks")
+        with w.launch(w.size("blocks"), _THREADS, _REGISTERS) as (block, thread):
             place, part = w.divide(block, count)
             for k, routine in enumerate(self.routines):
                 with w.when(part == k), w.level():
@@ -99,7 +99,7 @@ def _launch(calls: list[Call]) -> Call:
     lengths = [n for a in arguments.values() if type(a) is Array for n in a.shape]
     blocks = minimum(ceil_div(reduce(maximum, lengths, 1), _THREADS), _MOST_BLOCKS)
     routine = DeviceTables(tuple(call.routine for call in calls))
-    return Call(routine, {**arguments, "blocks": blocks})
+    return Call(routine, {**arguments, "own_blocks": blocks, "blocks": blocks * len(calls)})
 
 
 class _Level(NamedTuple):

@@ -11,6 +11,7 @@ import cuda_tools
 import numpy as np
 import pytest
 import tvm
+from cuda_code import Code, resources
 from cuda_tools import TARGET, WHERE, run_on_device
 from models import imported, lengths, module, noise, resize_model
 from pipelines import MEAN, STD, assert_same, expected, photo
@@ -25,8 +26,7 @@ from resize_tvm.backends.lower import lower
 from resize_tvm.backends.preprocessing import preprocess_program
 from resize_tvm.plan.program import Array
 from resize_tvm.plan.recipe import Packing
-from resize_tvm.runtime.cuda import emulation, nvcc
-from resize_tvm.runtime.cuda.code import Code
+from resize_tvm.runtime.cuda import emulation
 from topi_ref import assert_matches, conventions
 
 exhaustive = pytest.mark.exhaustive
@@ -151,7 +151,7 @@ def test_an_exported_torch_model_compiles_without_spills(dtype, options):
     shapes = [(1, 2, *size) for size in SIZES[1:]]  # torch.export takes no length of 1.
     kernels.check_resizes([conventions.torch(n, dtype, (20, 70), **options) for n in shapes])
     need("nvcc")
-    assert {report.spill_bytes for report in nvcc.reports(kernels.launches, "sm_80")} == {0}
+    assert {report.spill_bytes for report in resources(kernels.launches, "sm_80")} == {0}
 
 
 def test_a_dynamic_batch_keeps_its_tables_as_constants():

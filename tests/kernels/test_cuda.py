@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from cuda_code import Code, resources
 from cuda_tools import TARGET, kernels, on_a_device, torch, verified
 from random_specs import pick, random_data, random_library_spec, random_spec
 from tools import need
@@ -18,8 +19,8 @@ from resize_tvm.backends.lower import knob_space, lower
 from resize_tvm.devices.targets import cuda_target
 from resize_tvm.kernels.gpu import plan, untiled
 from resize_tvm.plan.linking import link
-from resize_tvm.runtime.cuda import emulation, nvcc
-from resize_tvm.runtime.cuda.code import Code, launches
+from resize_tvm.runtime.cuda import emulation
+from resize_tvm.runtime.cuda.code import launches
 from resize_tvm.runtime.kernel import Kernel
 from topi_ref import conventions
 from topi_ref.spec import DTYPES, INTEGERS
@@ -124,7 +125,7 @@ def test_on_the_device(name, jobs):
 def test_nvcc_compiles_without_spills(arch, jobs):
     need("nvcc")
     steps = [step for name in CASES for step in jobs[name, False].launches]
-    for step, report in zip(steps, nvcc.reports(steps, arch), strict=True):
+    for step, report in zip(steps, resources(steps, arch), strict=True):
         assert (report.spill_bytes, report.local_bytes) == (0, 0)
         assert report.registers > 0 and report.shared_bytes == step.shared_bytes
 
@@ -143,6 +144,13 @@ def test_runs_of_rows_that_cross_images_and_meet_infinities(dtype, mode, monkeyp
     if dtype == "float32":
         next(iter(job.inputs.values()))[1, 2, 1, :3] = np.inf
     check(job, spec, *emulation.run([job])[0])
+
+
+@pytest.mark.parametrize("name", ["channels side by side", "a window that threads share"])
+def test_a_routines_launch_is_the_one_that_tvms_host_code_would_make(name):
+    program = lower(CASES[name].spec, TARGET)
+    ((routine, arguments),) = program.run
+    assert launches(program, TARGET) == Code(routine.func(), TARGET).launches(arguments)
 
 
 def overrun(job):
@@ -225,7 +233,7 @@ def test_random_specs_and_knobs(seed, monkeypatch):
     made = [job_of(*case, skewed=rng.random() < 0.2) for case in cases]
     for job, (spec, _), (y,) in zip(made, cases, emulation.run(made), strict=True):
         check(job, spec, y)
-    reports = nvcc.reports([step for job in made for step in job.launches], ARCHITECTURES[seed % 2])
+    reports = resources([step for job in made for step in job.launches], ARCHITECTURES[seed % 2])
     routines = [routine for case in cases for routine in kernels(*case)]
     assert [r for r, report in zip(routines, reports, strict=True) if report.local_bytes] == []
 
@@ -236,7 +244,7 @@ def test_other_architectures_compile(arch):
     need("nvcc")
     target = cuda_target(arch)
     programs = [lower(spec, target, dict(knobs)) for _, spec, knobs in CASES.values()]
-    reports = nvcc.reports([step for p in programs for step in launches(p, target)], arch)
+    reports = resources([step for p in programs for step in launches(p, target)], arch)
     assert all(report.registers and report.occupancy for report in reports)
 
 

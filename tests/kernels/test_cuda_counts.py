@@ -4,12 +4,12 @@ import runpy
 from pathlib import Path
 
 import pytest
+from cuda_code import resources
 from cuda_tools import TARGET, torch
 from tools import need
 
 from resize_tvm.backends.lower import lower
 from resize_tvm.plan.gradient import Gradient
-from resize_tvm.runtime.cuda import nvcc
 from resize_tvm.runtime.cuda.emulation import count_jobs, program_job
 
 
@@ -41,4 +41,4 @@ def test_the_benchmarks_resizes_and_their_gradients():
     gradients = [Gradient(spec).plan() for spec in specs if spec.dtype != "uint8"]
     steps = [step for job in assert_efficient(specs + gradients) for step in job.launches]
     for arch in ("sm_75", "sm_80", "sm_87", "sm_90"):
-        assert [report.local_bytes for report in nvcc.reports(steps, arch)] == [0] * len(steps)
+        assert [report.local_bytes for report in resources(steps, arch)] == [0] * len(steps)

@@ -27,7 +27,7 @@ def padded(dtype, planar, frame, picture):
     want = want.transpose(2, 0, 1) if planar else want
     y = Array(want.shape, dtype)
     routine, arguments = margins_launch(y, Words.of(pixel), planar, *places)
-    steps = routine_code(routine, TARGET).launches(arguments)
+    steps = [routine_code(routine, TARGET).launch(arguments)]
     return emulation.Job(steps, {y: np.zeros(want.shape, dtype)}, [y]), want
 
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from cuda_code import resources
 from cuda_tools import TARGET, on_a_device, run_on_device, torch
 from guarded import run_guarded
 from random_specs import pick, random_data, random_onnx, random_torch
@@ -12,7 +13,7 @@ from tools import need
 from resize_tvm.backends.lower import knob_space, lower
 from resize_tvm.devices.targets import host_target
 from resize_tvm.plan.gradient import Gradient, window_starts
-from resize_tvm.runtime.cuda import emulation, nvcc
+from resize_tvm.runtime.cuda import emulation
 from resize_tvm.runtime.cuda.code import launches
 from resize_tvm.runtime.host import fill_tables
 from resize_tvm.runtime.kernel import Kernel
@@ -112,7 +113,7 @@ def test_nvcc_compiles_each_kind_of_kernel_and_none_adds_atomically():
         assert type(call.routine).__name__ == name.partition(",")[0]
         steps += cuda_job(spec)[0].launches
     assert not any("atomic" in step.source for step in steps)
-    assert [report.spill_bytes for report in nvcc.reports(steps, "sm_80")] == [0] * len(steps)
+    assert [report.spill_bytes for report in resources(steps, "sm_80")] == [0] * len(steps)
 
 
 @on_a_device

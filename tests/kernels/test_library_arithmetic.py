@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tvm
+from cuda_code import resources
 from cuda_tools import TARGET, func_job
 from guarded import run_guarded
 from neon import TOOLS, run_on_neon
@@ -16,7 +17,7 @@ from resize_tvm.devices.targets import host_target
 from resize_tvm.frontends.emit import emit_spec
 from resize_tvm.kernels.cpu.isa import available
 from resize_tvm.kernels.cpu.rows import RowKernel
-from resize_tvm.runtime.cuda import emulation, nvcc
+from resize_tvm.runtime.cuda import emulation
 from resize_tvm.runtime.kernel import Kernel
 from topi_ref import assert_matches, conventions
 
@@ -123,7 +124,7 @@ def test_nvcc_compiles_the_kernels(rng):
     need("nvcc")
     jobs = [emulation.spec_job(s, TARGET, {}, random_data(rng, s)) for s in SPECS.values()]
     steps = [step for job in jobs for step in job.launches]
-    assert not any(report.spill_bytes for report in nvcc.reports(steps, "sm_80"))
+    assert not any(report.spill_bytes for report in resources(steps, "sm_80"))
 
 
 @exhaustive

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 import tvm
+from cuda_code import Code, resources
 from cuda_tools import TARGET, func_job, on_a_device, run_on_device, verified
 from qparams_kernel import QparamsKernel
 from tools import need
@@ -12,8 +13,7 @@ from tvm import te, tirx
 
 import resize_tvm
 import topi_ref
-from resize_tvm.runtime.cuda import emulation, nvcc
-from resize_tvm.runtime.cuda.code import Code
+from resize_tvm.runtime.cuda import emulation
 from topi_ref.arrays import numpy_dtype
 
 
@@ -175,7 +175,7 @@ def test_short_channels_take_small_blocks():
 @pytest.mark.parametrize("arch", ["sm_80", pytest.param("sm_90", marks=pytest.mark.exhaustive)])
 def test_nvcc_compiles_without_spills(arch, emulated):
     need("nvcc")
-    reports = nvcc.reports([step for job in emulated[0].values() for step in job.launches], arch)
+    reports = resources([step for job in emulated[0].values() for step in job.launches], arch)
     assert {report.local_bytes for report in reports} == {0}
 
 

@@ -1,6 +1,7 @@
 """Finding nvcc and NVRTC, choosing between them, and compiling for every architecture."""
 
 import pytest
+from cuda_code import resources
 from tools import need
 
 from resize_tvm.backends.lower import lower
@@ -29,7 +30,7 @@ def launches_of(dtype, arch, knobs=SMALLEST):
 def test_every_dtype_compiles(arch, knobs):
     need("nvcc")
     steps = [step for dtype in DTYPES for step in launches_of(dtype, arch, knobs)]
-    assert all(report.registers for report in nvcc.reports(steps, arch))
+    assert all(report.registers for report in resources(steps, arch))
 
 
 def test_a_bundle_includes_no_header_that_its_sources_do_not():
@@ -38,7 +39,7 @@ def test_a_bundle_includes_no_header_that_its_sources_do_not():
     assert nvcc.report(step, "sm_75").registers
     only_tvms = step._replace(source=step.source.replace("#include <cuda_bf16.h>", "", 1))
     with pytest.raises(RuntimeError, match='"nv_bfloat16" is undefined'):
-        nvcc.reports([only_tvms], "sm_75")
+        resources([only_tvms], "sm_75")
 
 
 @pytest.fixture

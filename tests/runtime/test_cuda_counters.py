@@ -120,7 +120,7 @@ def test_padding_frees_a_transpose_of_conflicts(pitch, passes, counted):
 def test_tables_are_counted_apart_and_stores_apart_from_loads(counted):
     assert counted["permuted"].per_output["table_sectors"] == 4 / 1024
     assert counted["permuted"].per_output["data_sectors"] == 8 / 1024
-    assert re.search(r"table +load 4 .* efficiency 1.00", str(counted["permuted"]))
+    assert counted["permuted"].table_efficiency == 1
     assert (counted["skewed"].load_efficiency, counted["skewed"].store_efficiency) == (1, 0.8)
 
 

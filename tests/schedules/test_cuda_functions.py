@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import tvm
 import tvm_ffi
+from cuda_code import Code, resources
 from cuda_tools import TARGET, func_job, on_a_device, run_on_device, verified
 from random_specs import random_data
 from tools import need
@@ -15,8 +16,7 @@ from tvm import relax, te, tirx, topi
 import resize_tvm
 import topi_ref
 from resize_tvm.backends import scheduling
-from resize_tvm.runtime.cuda import emulation, nvcc
-from resize_tvm.runtime.cuda.code import Code
+from resize_tvm.runtime.cuda import emulation
 from topi_ref import conventions
 from topi_ref.spec import INTEGERS
 
@@ -139,7 +139,7 @@ def check(outcome):
 
 def check_compiles(jobs, arch):
     need("nvcc")
-    reports = nvcc.reports([step for job in jobs for step in job.launches], arch)
+    reports = resources([step for job in jobs for step in job.launches], arch)
     assert {report.spill_bytes for report in reports} == {0}
 
 

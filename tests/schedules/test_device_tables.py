@@ -2,13 +2,14 @@
 
 import numpy as np
 import pytest
+from cuda_code import resources
 from cuda_tools import TARGET, torch
 from tools import need
 
 from resize_tvm.backends.device_tables import on_device
 from resize_tvm.backends.lower import lower
 from resize_tvm.plan.plan import Plan
-from resize_tvm.runtime.cuda import emulation, nvcc
+from resize_tvm.runtime.cuda import emulation
 from resize_tvm.runtime.cuda.code import launches
 from resize_tvm.runtime.host import fill_tables
 from topi_ref import conventions
@@ -59,5 +60,5 @@ def test_the_tables_are_those_of_the_host(specs):
             # Compilers may fuse different products and sums of the float64 that makes a weight.
             slack = 0 if table.dtype.kind == "i" else 4 * np.finfo(table.dtype).eps
             np.testing.assert_allclose(table, other, rtol=0, atol=slack)
-    reports = nvcc.reports([step for job in jobs for step in job.launches], "sm_80")
+    reports = resources([step for job in jobs for step in job.launches], "sm_80")
     assert {report.spill_bytes for report in reports} == {0}

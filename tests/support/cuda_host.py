@@ -11,6 +11,7 @@ from itertools import pairwise
 import numpy as np
 import tvm
 import tvm_ffi
+from cuda_code import Code
 from cuda_tools import TARGET
 from models import resize_model
 from tvm import relax
@@ -19,7 +20,7 @@ from resize_tvm import OptimizeResize, from_onnx
 from resize_tvm._tvm.cuda_source import source_only
 from resize_tvm._tvm.host_code import IDENTITY
 from resize_tvm.plan.program import Array
-from resize_tvm.runtime.cuda.code import Code, Scalar
+from resize_tvm.runtime.cuda.code import Scalar
 
 
 def main():

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from cuda_code import Code
 from tvm import s_tir
 
 from resize_tvm.backends.lower import lower
@@ -9,7 +10,6 @@ from resize_tvm.devices import driver
 from resize_tvm.devices.targets import cuda_target
 from resize_tvm.plan.program import Array
 from resize_tvm.runtime.cuda import device_code, emulation
-from resize_tvm.runtime.cuda.code import Code
 from resize_tvm.runtime.cuda.operator import Place
 from topi_ref import conventions
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from cuda_code import Code
 from cuda_tools import launch_all
 from tvm import te, tirx
 
@@ -16,7 +17,6 @@ from resize_tvm.plan.formats import is_dense
 from resize_tvm.plan.program import Array, Call
 from resize_tvm.runtime import threads
 from resize_tvm.runtime.arrays import kind_of
-from resize_tvm.runtime.cuda.code import routine_code
 from resize_tvm.runtime.cuda.operator import Place
 from resize_tvm.runtime.host import make_call
 from topi_ref.spec import dtype_name
@@ -78,7 +78,7 @@ class QparamsKernel:
     def _on_device(routine: ChooseQparams, like: Any) -> Any:
         place = Place.of(like)
         data = [Array((), dtype) for dtype in (routine.source, "float32", "int32")]
-        steps = routine_code(routine, cuda_target(place.device.arch)).launches(data)
+        steps = Code(routine.func(), cuda_target(place.device.arch)).launches(data)
         return lambda addresses: launch_all(steps, dict(zip(data, addresses, strict=True)), place)
 
     def __call__(self, x: Any) -> tuple[Any, Any]:

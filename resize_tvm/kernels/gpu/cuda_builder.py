@@ -67,7 +67,7 @@ class CudaBuilder(Builder):
     def kept(self, name: str, value: Expr) -> Expr:
         """Like `let`, for an index that a loop uses. nvcc would compute it again at each turn."""
         narrow = self.index == "int32"
-        return self.let(name, tirx.call_extern("int32", "kept", value) if narrow else value)
+        return self.let(name, tirx.call_extern("int32", "kept_index", value) if narrow else value)
 
     def condition(self, value: Expr) -> Expr:
         """Returns the condition ``value``, made opaque to TVM's analysis.

@@ -6,7 +6,7 @@ A program (``lower(spec, target, knobs)``) reaches a GPU, or the emulator, in th
       |-> device_code    the source as a cubin, from nvcc or else NVRTC
       |     |-> operator     runs the programs of a family, on the stream of the caller's library
       |     '-> timing       times programs with the GPU's own clock
-      |-> nvcc.reports   registers, shared memory, spills and occupancy
+      |-> nvcc.report    registers, shared memory, spills and occupancy
       '-> emulation      runs the source on the CPU, to check results and count memory traffic
 
 A launch's argument is a `code.Scalar` or an `Array`. An array is ``program.x``, ``program.y``, one

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import re
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -57,27 +56,13 @@ def release() -> int:
     return int(found[1]) if found else 0
 
 
-def _report(log: str, name: str, launch: Launch, arch: str) -> Report:
-    """Returns what ptxas's ``log`` says of the kernel ``name``."""
-    entry = log.split(f"entry function '{name}'")[1].partition("entry function")[0]
+def report(launch: Launch, arch: str) -> Report:
+    """Returns what ptxas says of the very compilation whose `cubin` a device would run."""
+    _, log = _compile(launch.source, arch)
+    entry = log.split(f"entry function '{launch.name}'")[1].partition("entry function")[0]
     registers, shared, spills, stack = (
         sum(map(int, re.findall(rf"(\d+) {what}", entry)))
         for what in ("registers", "bytes smem", "bytes spill", "bytes stack frame")
     )
     share = Multiprocessor.of(arch).occupancy(math.prod(launch.block), registers, shared)
     return Report(registers, shared, spills, stack, share)
-
-
-def report(launch: Launch, arch: str) -> Report:
-    """Returns the report of the very compilation whose `cubin` a device would run."""
-    return _report(_compile(launch.source, arch)[1], launch.name, launch, arch)
-
-
-def reports(launches: Sequence[Launch], arch: str) -> list[Report]:
-    """Like `report` for each of many ``launches``, but quicker: one run of nvcc on a bundle."""
-    sources = list(dict.fromkeys(launch.source for launch in launches))
-    _, log = _compile(compilers.bundle(sources), arch)
-    return [
-        _report(log, compilers.bundled(launch.name, sources.index(launch.source)), launch, arch)
-        for launch in launches
-    ]

@@ -1,7 +1,7 @@
 """Generated CUDA, run on the CPU under the address and undefined-behaviour sanitizers.
 
 `emulate` runs one spec. `run` takes many jobs, and compiles all their kernels at once.
-`count` and `count_jobs` count the kernels' memory accesses instead of checking them: see `Counts`.
+`count_jobs` counts the kernels' memory accesses instead of checking them: see `Counts`.
 
 `run` executes each job twice, with blocks and threads in opposite orders and with different junk in
 the outputs. A missing barrier or an unwritten element makes the two results differ. This checks the
@@ -19,7 +19,7 @@ from topi_ref.spec import Spec
 from ....devices.targets import TargetLike
 from ....plan.program import Knobs
 from .building import EmulationError
-from .counting import count, count_jobs, program_job
+from .counting import count_jobs, program_job
 from .counts import Counts
 from .jobs import Job, run, spec_job
 
@@ -27,7 +27,6 @@ __all__ = [
     "Counts",
     "EmulationError",
     "Job",
-    "count",
     "count_jobs",
     "emulate",
     "program_job",

@@ -64,11 +64,6 @@ def program_job(program: Program, target: Target) -> Job:
     return Job(launches(program, target), inputs, [program.y], tables=program.tables)
 
 
-def count(program: Program, target: Target, blocks: int = _BLOCKS) -> Counts:
-    """Counts the memory accesses of a CUDA program. See `count_jobs` for ``blocks``."""
-    return count_jobs([program_job(program, target)], blocks)[0]
-
-
 def count_jobs(jobs: Sequence[Job], blocks: int = _BLOCKS) -> list[Counts]:
     """Counts the accesses of each job, from ``blocks`` blocks of each launch, or all if it is 0.
 

@@ -68,7 +68,7 @@ def _efficiency(accesses: list[Access]) -> float:
 
 
 class Counts(NamedTuple):
-    """The accesses of all the launches of one job. ``str`` gives a table of them."""
+    """The accesses of all the launches of one job."""
 
     accesses: tuple[Access, ...]
     moved: tuple[float, ...]
@@ -171,32 +171,3 @@ class Counts(NamedTuple):
     def figures(self) -> dict[str, float]:
         """The summary figures, by the names that reports use."""
         return {name: getattr(self, name) for name in FIGURES}
-
-    def __str__(self) -> str:
-        """A row for the instructions of each loop that access one array in the same way."""
-        groups: dict[tuple[object, ...], list[Access]] = {}
-        for access in self.accesses:
-            groups.setdefault(access[:6], []).append(access)
-        lines = [
-            "  ".join(f"{name} {value:.3g}" for name, value in figures.items())
-            for figures in (self.figures, self.per_output)
-        ]
-        lines[1] = f"per output: {lines[1]}"
-        lines.append(
-            f"launch  loop  {'array':24}access    instructions    requests  threads  sectors/passes"
-        )
-        return "\n".join(lines + [_row(group) for group in groups.values()])
-
-
-def _row(group: list[Access]) -> str:
-    first = group[0]
-    requests, threads, _, cost, best = map(sum, zip(*(a[6:] for a in group), strict=True))
-    if first.role == "shared":
-        verdict = f"conflicts {cost / best:.2f}"
-    else:
-        verdict = f"efficiency {_efficiency(group):.2f}"
-    access = f"{'store' if first.store else 'load'} {first.width}"
-    return (
-        f"{first.launch:6}{first.loop_line:6}  {first.array:24}{access:10}{len(group):12}"
-        f"{requests:12.0f}{threads / requests:9.1f}{cost:16.0f}  {verdict}"
-    )

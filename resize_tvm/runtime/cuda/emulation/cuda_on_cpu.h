@@ -64,7 +64,7 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
   auto pick = [=](int k) { return unsigned(bytes >> 8 * (selector >> 4 * k & 7) & 255) << 8 * k; };
   return pick(0) | pick(1) | pick(2) | pick(3);
 }
-inline int kept(int value) { return value; }
+inline int kept_index(int value) { return value; }
 inline unsigned __umulhi(unsigned a, unsigned b) { return (uint64_t)a * b >> 32; }
 // c plus the dot product of a's signed halves with two of b's unsigned bytes. The sum wraps.
 inline int dp2a_lo(unsigned a, unsigned b, int c) {

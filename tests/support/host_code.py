@@ -2,7 +2,6 @@
 
 The host code is integer arithmetic on sizes, with branches and loops around the launches. It is
 translated once into Python closures, so that following it at new sizes makes no call into TVM.
-Sizes may also be symbols, if the code does no more with them than arithmetic.
 """
 
 from __future__ import annotations
@@ -17,11 +16,10 @@ from typing import Any
 import tvm
 from tvm import tirx
 
+from resize_tvm._tvm.expressions import Expr, element
+from resize_tvm._tvm.host_code import ALLOCATE, FREE, IDENTITY
+from resize_tvm.plan.program import Array
 from topi_ref.sizes import Size, maximum, minimum
-
-from ..._tvm.expressions import Expr, element
-from ..._tvm.host_code import ALLOCATE, FREE, IDENTITY
-from ...plan.program import Array
 
 Frame = list[Any]
 """The values of the variables, by slot. Slot 0 is the list of the launches so far."""
