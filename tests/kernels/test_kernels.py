@@ -102,6 +102,12 @@ POINTED = {
     "halved, with no multiply": Way(
         opencv((10, 74, 3), (37, 5), "area"), "fused", "Permute", lambda k: k.sums.lane == 2
     ),
+    "an area of two samples, as linear": Way(
+        opencv((10, 74), (37, 5), "area", "float64"),
+        STAGE,
+        "Permute",
+        lambda k: k.vertical.widths == (2,),
+    ),
     "a global pool, its planes as rows": Way(
         conventions.torch((2, 5, 7, 7), "float32", 1, mode="area"),
         STAGE,

@@ -131,7 +131,7 @@ def opencv(
         halves = fx == fy == 0.5 if fx else equal(height, 2 * rows) & equal(width, 2 * columns)
         channels = shape[2] if len(shape) == 3 else 1
         chosen, arithmetic = _byte_rule(name, chosen, channels, chosen is not _RAMP and halves)
-    elif dtype in ("int16", "uint16") and chosen.filter not in ("nearest", "coverage"):
+    elif dtype in ("int16", "uint16") and name != "nearest":
         chosen = replace(chosen, precision="float32")
     axes = _axis(1, chosen, width, columns, fx), _axis(0, chosen, height, rows, fy)
     return outline(shape, dtype, axes, arithmetic)

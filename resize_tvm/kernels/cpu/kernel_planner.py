@@ -34,7 +34,7 @@ _CACHED = 2**20
 _FUSED_FROM = {2: 3, 4: 8}
 """For each tap count, the reduction from which fusing was faster for small pixels on a Zen 5.
 
-With two taps and AVX-512, it was at any reduction.
+It was one less for four channels. With two taps and AVX-512, fusing was faster at any reduction.
 """
 
 
@@ -245,7 +245,7 @@ class KernelPlanner:
         if not (simple and self._has_short_windows(each, _FUSED_FROM) and _if_few(channels)):
             return False
         always = (each.width, sums.ops.VECTOR) == (2, 64) and not self.stage.depth
-        least = 0 if always else _FUSED_FROM[each.width]
+        least = 0 if always else _FUSED_FROM[each.width] - (channels == FEW)
         # Fused passes read the input in place, so its rows must be long enough for any load.
         loaded = each.width * channels + 2 * sums.ops.VECTOR // itemsize(self.source)
         return bool((distance_of(each) >= least * SUBPIXELS) & (each.n * channels >= loaded))

@@ -7,10 +7,13 @@ import math
 from topi_ref.sizes import Size, equal, is_known
 from topi_ref.spec import TWO_PASS
 from topi_ref.spec.axis import Lattice
+from topi_ref.spec.rule import Rule
 
 from ...plan.plan import Pass, Plan
 from .output import FEW
 
+_MEANS = ("bins", "coverage")
+_LINEAR = Rule("triangle")
 _LONGEST_HALVED = 2**22
 """Up to this length a library's float32 coordinates are exact, so its weights are 1/2 too."""
 _SHORTEST_HALVED = 144
@@ -20,24 +23,39 @@ _MOST_POOLED = 2048
 
 
 def _halves(each: Pass) -> Size:
-    """Whether output i lies halfway between the samples 2i and 2i + 1."""
-    origin, step, _, unit = each.lattice
+    """Whether output i is the mean of the samples 2i and 2i + 1."""
+    origin, step, stretch, unit = each.lattice
     inside = (2 * each.m <= each.n) & (each.n <= _LONGEST_HALVED)
-    return equal(2 * origin, unit) & equal(step, 2 * unit) & equal(each.slack, 0) & inside
+    halfway = equal(2 * origin, unit) & equal(step, 2 * unit) & equal(each.slack, 0)
+    return inside & halfway & (equal(stretch, step) if each.rule.filter in _MEANS else True)
 
 
 def halved(plan: Plan) -> Plan | None:
-    """Returns ``plan`` with constant coordinate maps if `HalvingSums` can compute it, else None."""
-    if plan.arithmetic not in TWO_PASS or plan.dtype != "uint8":
+    """Returns an exact halving of an image as two linear passes with constant maps, or else None.
+
+    That gives an area two taps in place of three, and lets bytes in `TWO_PASS` take `HalvingSums`.
+    """
+    if len(plan.passes) != 2:
         return None
-    inner, outer = plan.passes
-    channels = math.prod(plan.shape[inner.axis + 1 :])
-    if not is_known(channels) or channels > FEW or "ramp" in (inner.rule.filter, outer.rule.filter):
+    applies: Size = True
+    if plan.arithmetic in TWO_PASS:
+        inner = plan.passes[0]
+        channels = math.prod(plan.shape[inner.axis + 1 :])
+        if plan.dtype != "uint8" or not is_known(channels) or channels > FEW:
+            return None
+        applies = inner.n * channels >= _SHORTEST_HALVED
+    elif plan.arithmetic != "real":
         return None
-    if not _halves(inner) & _halves(outer) & (inner.n * channels >= _SHORTEST_HALVED):
+    for each in plan.passes:
+        if each.rule.filter not in (_MEANS if plan.arithmetic == "real" else ["triangle"]):
+            return None
+        applies &= _halves(each)
+    if not applies:
         return None
     halving = Lattice(origin=2, step=8, stretch=4, unit=4)
-    passes = [each._replace(lattice=halving, span=2, slack=0) for each in plan.passes]
+    passes = [
+        Pass(p.axis, _LINEAR, p.n, p.m, halving, 2, True, p.first, p.count) for p in plan.passes
+    ]
     return plan._replace(passes=tuple(passes))
 
 
@@ -56,7 +74,7 @@ def pooled(plan: Plan) -> Plan:
     """
     passes, shape = sorted(plan.passes), list(plan.shape)
     first, last = passes[0].axis, passes[-1]
-    averages = all(p.rule.filter in ("bins", "coverage") and not p.transposes for p in passes)
+    averages = all(p.rule.filter in _MEANS for p in passes)
     innermost = last.axis - first == len(passes) - 1 and math.prod(shape[last.axis + 1 :]) == 1
     if not (averages and innermost and first < last.axis and plan.order_is_free):
         return plan

@@ -114,7 +114,8 @@ def row_program(plan: Plan, isa: str, knobs: Knobs, tasks: Size, threaded: bool)
     """
     sums = _sums(isa, plan.dtype, "" if plan.gathers else plan.weights())
     if halving := halved(plan):
-        plan, sums = halving, HalvingSums(isa, "uint16")
+        plan = halving
+        sums = HalvingSums(isa, "uint16") if plan.arithmetic in TWO_PASS else sums
     plan = pooled(plan)
     x, y = Array(plan.shape, plan.dtype), Array(plan.out_shape, plan.stored_dtype)
     stages = _stages(plan, sums, bool(knobs.get("swapped")))
