@@ -168,7 +168,8 @@ def _forward(x: Any, size: Any, scales: Any, mode: str, *options: Any) -> Any:
 
 
 def _backward(gradient: Any, *arguments: Any) -> Any:
-    return runtime.interpolate_backward(_untracked(gradient), *arguments)
+    result = runtime.interpolate_backward(_untracked(gradient), *arguments)
+    return result if gradient.numel() else result.zero_()  # No kernel runs for an empty area.
 
 
 def _untracked(x: Any) -> Any:

@@ -2,15 +2,24 @@
 
 import numpy as np
 import pytest
+import torch
 import torch.nn.functional as F
 from models import Apply, compiled, imported, module, noise, resize_model
 from strategies import CALLS, examples, for_all, geometries
 from tvm import relax
 
+import resize_tvm
 from resize_tvm import OptimizeResize, Preprocess, from_onnx, interpolate
 from topi_ref import assert_matches, cases, conventions
 
 exhaustive = pytest.mark.exhaustive
+
+
+@pytest.mark.parametrize("pair", [(225, 224), (6000, 4001)])
+def test_the_kernels_give_torchs_bytes_where_its_weights_take_another_precision(pair):
+    x = torch.from_numpy(noise((1, 1, 5, pair[0]), "uint8"))
+    options = {"size": (4, pair[1]), "mode": "bicubic"}
+    assert torch.equal(interpolate(x, **options), F.interpolate(x, **options))
 
 
 @examples(1, 400)
@@ -19,6 +28,22 @@ def test_interpolate(count):
         assert_matches(interpolate(call.x, **call.arguments), call.x, call.spec)
 
     for_all(CALLS["torch"], count, check)
+
+
+@exhaustive
+@pytest.mark.parametrize("convention", sorted(set(CALLS) - {"torch"}))
+def test_resize(convention):
+    def check(call):
+        assert_matches(resize_tvm.resize(call.x, convention, **call.arguments), call.x, call.spec)
+
+    for_all(CALLS[convention], 40, check)
+
+
+def test_an_area_without_outputs_has_a_gradient_of_zero():
+    x = torch.rand(1, 2, 1, 8, requires_grad=True)
+    y = interpolate(x, scale_factor=0.5, mode="area")
+    y.sum().backward()
+    assert y.shape == (1, 2, 0, 4) and not x.grad.any()
 
 
 def library_spec(like, mode, shape, size):
@@ -33,11 +58,10 @@ def library_spec(like, mode, shape, size):
     ("like", "mode"),
     [
         ("pillow", "nearest"),  # a running sum
-        ("torch", "bicubic"),  # a formula that needs no slack, and the precision at the border
         *(
             pytest.param(like, mode, marks=exhaustive)
             for like, modes in {
-                "torch": ("nearest", "nearest-exact", "bilinear"),
+                "torch": ("nearest", "nearest-exact", "bilinear", "bicubic"),
                 "pillow": ("box", "bilinear"),
                 "opencv": ("nearest", "nearest-exact", "linear", "area"),
             }.items()
