@@ -27,7 +27,7 @@ def _is_one(length: Expr) -> Expr:
 
 
 def is_one_unless_empty(length: Expr) -> bool:
-    """Whether ``length`` is the constant 1, or dynamic and never more than 1."""
+    """Whether ``length`` is the constant 1, or never more than 1, like that of ``x[-1:]``."""
     return proved(operator.le, length, 1) if is_symbolic(length) else length == 1
 
 
@@ -81,12 +81,14 @@ def _common(context: Context, broadcasts: bool, n: Expr, m: Expr) -> Expr:
     return n if is_symbolic(m) else m
 
 
-def _with_ones(context: Context, value: Any) -> Any:
-    """Returns ``value`` with a constant 1 for a length that is 1 or else 0, like ``x[-1:]``'s."""
-    if not (shape := known_shape(value)):
-        return value
-    ones = [is_one_unless_empty(n) for n in shape]
-    wanted = [1 if one else n for n, one in zip(shape, ones, strict=True)]
+def _with_ones(context: Context, values: Sequence[Any], value: Any) -> Any:
+    """Returns ``value`` with a constant 1 where it `is_one_unless_empty` and has to broadcast."""
+    shape, shapes = known_shape(value) or [], [known_shape(other) or [] for other in values]
+    wanted = [*shape]
+    for axis, n in enumerate(shape, -len(shape)):
+        others = (other[axis] for other in shapes if len(other) >= -axis)
+        if is_one_unless_empty(n) and not all(map(is_one_unless_empty, others)):
+            wanted[axis] = 1
     return context.with_lengths(value, wanted, "an operand is empty")
 
 
@@ -100,7 +102,7 @@ def agreeing(
     at run time costs a copy, so it is kept for a length that is free to be 1: see `_is_free`.
     """
     if broadcasts:
-        values = [_with_ones(context, value) for value in values]
+        values = [_with_ones(context, values, value) for value in values]
     shapes = [known_shape(value) or [] for value in values]
     compared = [
         {

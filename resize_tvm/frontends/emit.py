@@ -42,7 +42,7 @@ def naming(label: str) -> Iterator[None]:
     """Re-raises errors as `ValueError`, with ``label``, the name of a node, before the message."""
     try:
         yield
-    except (ArithmeticError, TypeError, ValueError) as error:
+    except Exception as error:
         raise ValueError(f"{label}: {error}") from error
 
 

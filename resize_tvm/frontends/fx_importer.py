@@ -10,9 +10,9 @@ from typing import Any
 from tvm import IRModule, tirx
 
 from .._tvm.expressions import Expr, int64, is_symbolic, plain, simplified, substituted
+from .emit import naming
 from .extras import require
 from .interpolate import load_operator
-from .lengths import blaming
 from .torch_calls import node_label
 from .torch_guards import guards
 from .torch_importer import Importer
@@ -57,7 +57,7 @@ def _upsample(module: Any, input: Any) -> Any:
 def _with_ones(value: Any) -> Any:
     """Returns ``value`` with a constant 1 for a length such as ``x[:1]``'s, which broadcasts."""
     for axis, n in enumerate(value.shape if isinstance(value, torch.Tensor) else ()):
-        if isinstance(n, torch.SymInt) and statically_known_true(n <= 1):
+        if isinstance(n, torch.SymInt) and n.node.hint == 1 and statically_known_true(n <= 1):
             value = value.narrow(axis, 0, 1)
     return value
 
@@ -72,7 +72,7 @@ class _Rerun(torch.fx.Interpreter):  # type: ignore[name-defined]
     def run_node(self, node: Any) -> Any:
         args, kwargs = self.fetch_args_kwargs_from_env(node)
         target = self.fetch_attr(node.target) if node.op == "call_module" else node.target
-        with blaming(node_label(node)):
+        with naming(node_label(node)):
             if target is F.affine_grid:
                 return _grid(*args, **kwargs)
             if target is not F.interpolate and not isinstance(target, torch.nn.Upsample):
@@ -89,7 +89,8 @@ class _Model(torch.nn.Module):  # type: ignore[name-defined]
         self.model, self.channels_last = model, channels_last
 
     def forward(self, *inp: Any) -> Any:  # As in TVM, the inputs are named inp_0, inp_1 and so on.
-        return _Rerun(self.model, self.channels_last).run(*inp)
+        dense = [x.clone(memory_format=torch.contiguous_format) for x in inp]
+        return _Rerun(self.model, self.channels_last).run(*dense)
 
 
 def _examples(input_info: Sequence[tuple[Sequence[Expr], Any]]) -> list[Any]:

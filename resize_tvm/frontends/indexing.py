@@ -1,6 +1,6 @@
-"""Slices, gathers and reshapes for every importer, on lengths that may be dynamic.
+"""Slices and reshapes for every importer, on lengths that may be dynamic.
 
-TVM's own operators trust their arguments: an index or a shape that does not fit the tensor reads
+TVM's own operators trust their arguments: a bound or a shape that does not fit the tensor reads
 other memory. Each function here first checks what the frameworks check.
 """
 
@@ -12,15 +12,14 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import tvm
 import tvm_ffi
 from tvm import relax, te, tirx
 
-from .._tvm.expressions import Expr, chosen, int64, is_symbolic, plain, simplified
+from .._tvm.expressions import Expr, int64, is_symbolic, plain, simplified
 from .._tvm.precision import keeping_dtype
-from .lengths import Context, larger, smaller
-from .scalars import compare, same, select, settled, typed
-from .tensors import as_dtype, dtype_of, entries, is_tensor, shaped, with_shape
+from .lengths import Context, all_of, larger, smaller
+from .scalars import compare, same, select, settled
+from .tensors import dtype_of, is_tensor, shaped
 
 _END = 2**31 - 1
 """Exporters write "to the end" as this bound or a larger one."""
@@ -141,67 +140,6 @@ def overwritten(context: Context, data: Expr, axis: int, picks: Range, part: Exp
     return rearranged(context, "overwrite", shape, element, data, part, picks.first, picks.step)
 
 
-def position(context: Context, index: Expr, n: Expr) -> Expr:
-    """Returns ``index``, which counts from the end if it is negative, among ``n`` samples."""
-    index = select(settled(compare(operator.lt, index, 0)), index + n, index)
-    inside = all_of([compare(operator.ge, index, 0), compare(operator.lt, index, n)])
-    context.demand(inside, "an index is out of bounds")
-    return index
-
-
-def checked_indices(
-    context: Context, indices: Expr, lengths: Sequence[Expr], from_end: bool = True
-) -> Expr:
-    """Returns the tensor ``indices`` with none negative, after a check that all are in bounds.
-
-    ``lengths`` has one length for all of them, or one for each entry of their last axis. An index
-    may be negative only ``from_end``.
-    """
-    builder = context.builder
-    if isinstance(indices, tvm.ir.GenericConst):
-        columns = indices.value.numpy().reshape(-1, len(lengths)).T
-        for column, n in zip(columns, lengths, strict=True):
-            for extreme in {int(column.min()), int(column.max())} if column.size else ():
-                position(context, extreme, n)
-        if (columns >= 0).all():
-            return indices
-    indices, shape = shaped(builder, as_dtype(builder, indices, "int64"))
-
-    def element(at: Sequence[Expr], given: te.Tensor, *ends: Expr) -> Expr:
-        n, index = chosen(at[-1], ends) if len(ends) > 1 else ends[0], given(*at)
-        index = tirx.Select(index < 0, index + n, index) if from_end else index
-        return tirx.Select(index < n, index, int64(-1))
-
-    indices = rearranged(context, "positions", shape, element, indices, *lengths)
-    (outside,) = entries(builder, builder.emit_te(_count_negative, indices), 1)
-    context.demand(compare(operator.eq, outside, 0), "an index is out of bounds")
-    return indices
-
-
-def scattered(context: Context, data: Expr, indices: Expr, updates: Expr, reduction: str) -> Expr:
-    """Emits ONNX's ScatterND, on `checked_indices`."""
-    if reduction not in ("update", "add", "mul", "min", "max"):
-        raise ValueError(f"TVM has no reduction {reduction!r}")
-    builder = context.builder
-    (data, shape), (indices, lengths) = shaped(builder, data), shaped(builder, indices)
-    wanted = [*lengths[:-1], *shape[lengths[-1] :]]
-    updates = context.with_lengths(updates, wanted, "the updates do not fit the indices")
-
-    def with_variables(tensor: Expr, lengths: list[Expr]) -> Expr:
-        """TVM's scatter takes two lengths to be equal only if they are the same variable."""
-        named = [context.named(n) if is_symbolic(n) else int64(n) for n in lengths]
-        return builder.emit(relax.op.reshape(tensor, named))
-
-    operands = map(with_variables, (data, indices, updates), (shape, lengths, wanted))
-    return with_shape(builder, builder.emit(relax.op.scatter_nd(*operands, reduction)), shape)
-
-
-def _count_negative(x: te.Tensor) -> te.Tensor:
-    axes = [te.reduce_axis((0, n)) for n in x.shape]
-    negative = (x(*axes) < 0).astype("int64")
-    return te.compute((int64(1),), lambda _: te.sum(negative, axes) if axes else negative, "count")
-
-
 def _factors(length: Expr) -> list[Expr]:
     is_product = isinstance(length, tirx.Mul)
     return [*_factors(length.a), *_factors(length.b)] if is_product else [plain(length)]
@@ -250,8 +188,3 @@ def tiled(context: Context, data: Expr, counts: Sequence[Expr]) -> Expr:
         return x(*(i % n for i, n in zip(at[len(at) - x.ndim :], x.shape, strict=True)))
 
     return rearranged(context, "tile", shape, element, data)
-
-
-def all_of(tests: Sequence[Expr]) -> Expr:
-    """Returns the condition that all ``tests`` hold. Each is a bool or an expression."""
-    return tirx.all(*(typed(test, "bool") for test in (True, *tests)))

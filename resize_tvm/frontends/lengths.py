@@ -17,8 +17,7 @@ proved, the model compares them when it runs, and raises an error that names the
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -43,18 +42,14 @@ _MOST_TERMS = 24
 """The most operators and operands in an expression that gets no name."""
 
 
-@contextmanager
-def blaming(label: str) -> Iterator[None]:
-    """Re-raises any error of a converter as a `ValueError` that starts with ``label``."""
-    try:
-        yield
-    except Exception as error:
-        raise ValueError(f"{label}: {error}") from error
-
-
 def proved(relation: Any, a: Expr, b: Expr) -> bool:
     """Whether ``relation(a, b)`` holds for all lengths."""
     return settled(compare(relation, a, b)) is True
+
+
+def all_of(tests: Sequence[Expr]) -> Expr:
+    """Returns the condition that all ``tests`` hold. Each is a bool or an expression."""
+    return tirx.all(*(typed(test, "bool") for test in (True, *tests)))
 
 
 def smaller(a: Expr, b: Expr) -> Expr:
@@ -141,10 +136,10 @@ class Context:
     def with_lengths(self, tensor: Expr, wanted: Sequence[Expr], message: str) -> Expr:
         """Returns ``tensor`` with the lengths ``wanted``. Raises ``message`` if it has others."""
         pairs = zip(known_shape(tensor) or [], wanted, strict=True)
-        tests = [typed(compare(operator.eq, n, m), "bool") for n, m in pairs if not same(n, m)]
+        tests = [compare(operator.eq, n, m) for n, m in pairs if not same(n, m)]
         if not tests:
             return tensor
-        self.demand(tirx.all(*tests), message)
+        self.demand(all_of(tests), message)
         return with_shape(self.builder, tensor, wanted)
 
     def as_declared(self, length: Expr) -> Expr:

@@ -19,13 +19,11 @@ import tvm
 from tvm import IRModule, relax
 
 from .._tvm.expressions import Expr, is_symbolic, plain
-from .broadcasting import agreeing
 from .copies import with_compilable_copies
+from .emit import naming
 from .extras import require
-from .indexing import all_of
-from .lengths import Context, blaming
+from .lengths import Context
 from .onnx_functions import inlined, node_opset
-from .onnx_indexing import INDEXED, in_bounds
 from .onnx_inputs import Node
 from .onnx_nodes import (
     RESIZES,
@@ -36,7 +34,7 @@ from .onnx_nodes import (
     node_attributes,
     node_label,
 )
-from .onnx_operators import CONVERTERS
+from .onnx_operators import CONVERTERS, check_result, prepared
 from .onnx_resize import emit_resize
 from .onnx_shapes import MOST_ENTRIES, ShapeTensor, evaluate, measured
 from .tensors import as_tensor, entries, is_tensor, known_shape, shaped
@@ -45,14 +43,8 @@ onnx = require("onnx", "onnx")
 
 from .._tvm.onnx_frontend import GraphImporter  # noqa: E402
 
-_FOLDED = ("Gather", "Reshape", "Slice", "Split", "Squeeze")
-"""TVM evaluates these on constants, with NumPy, and its other converters may need the constant."""
-_POOLS = ("MaxPool", "AveragePool", "LpPool")
-_BROADCASTING = {
-    *("Add", "Sub", "Mul", "Div", "Mod", "Pow", "Sum", "Mean", "Min", "Max", "PRelu", "Where"),
-    *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "And", "Or", "Xor"),
-    *("BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitShift"),
-}
+_TVMS_TOO = ("Gather", "Reshape", "Slice", "Split", "Squeeze")
+"""These go to TVM on constants, which it folds for its other converters, and at an unknown rank."""
 
 
 class Importer(GraphImporter):
@@ -91,7 +83,7 @@ class Importer(GraphImporter):
         context = Context(self.bb, node_label(node), self.names, self.declared)
         if node.op_type == "If":
             return self._choose(node)
-        with blaming(context.label):
+        with naming(context.label):
             if self._evaluate(node, context):
                 return
             result = self._convert(node, context)
@@ -108,8 +100,12 @@ class Importer(GraphImporter):
         if is_resize(node):
             arguments = node_arguments(node, self.opset, self._numbers)
             return emit_resize(self.bb, context.label, self._tensor(node.input[0]), arguments)
-        constant = all(isinstance(self.values.get(n), tvm.ir.GenericConst) for n in node.input if n)
-        if node.op_type not in CONVERTERS or (constant and node.op_type in _FOLDED):
+        values = [self.values.get(name) for name in node.input if name]
+        is_constant = all(isinstance(value, tvm.ir.GenericConst) for value in values)
+        is_unranked = any(is_tensor(value) and value.ty.ndim < 0 for value in values[:1])
+        if node.op_type not in CONVERTERS or (
+            node.op_type in _TVMS_TOO and (is_constant or is_unranked)
+        ):
             return None
         return CONVERTERS[node.op_type](
             Node(node, context, self.opset, self._tensor, self._numbers)
@@ -204,24 +200,14 @@ class Importer(GraphImporter):
         """Passes ``node`` to TVM's converter, with its inputs in the forms that TVM expects."""
         names, op = [name for name in node.input if name], node.op_type
         values = [*map(self._tensor, names)]
-        if op in _BROADCASTING:
-            values = agreeing(context, values)
-        elif op == "MatMul":
-            values = agreeing(context, values, skipped=(-1, -2))
-        elif op == "Concat":
-            values = agreeing(context, values, [node_attributes(node)["axis"]], broadcasts=False)
+        values = prepared(context, node, values)
+        if op == "Concat":
             self.concatenations[node.output[0]] = names
-        elif op in INDEXED:
-            values[1] = in_bounds(context, node, *values[:2])
-        elif sum(any(map(is_symbolic, known_shape(value) or ())) for value in values) > 1:
-            values = [_as_declared(context, value) for value in values]
         before = {name: self.values[name] for name in names if name in self.values}
         self.values.update(zip(names, values, strict=True))
         super().convert_node(node)
         self.values.update(before)
-        if op in _POOLS:  # onnxruntime would make up an output.
-            lengths = (known_shape(self.values[node.output[0]]) or [])[2:]
-            context.demand(all_of([n >= 1 for n in lengths]), "the input is smaller than a window")
+        check_result(context, node, self.values.get(node.output[0]))
 
     def _numbers(self, name: str) -> Any:
         """Returns a short 1-D value, such as sizes, as a list; or as a tensor if none is known."""
@@ -234,14 +220,6 @@ class Importer(GraphImporter):
         # Read a Concat part by part, to keep constant entries for the batch and channels constant.
         lists = (p if isinstance(p, list) else entries(self.bb, p, MOST_ENTRIES) for p in parts)
         return [number for numbers in lists for number in numbers]
-
-
-def _as_declared(context: Context, value: Any) -> Any:
-    """Returns ``value`` with one variable for lengths of inputs that the file names alike."""
-    if not (shape := known_shape(value)):
-        return value
-    message = "the model's inputs differ in a length for which its file has one name"
-    return context.with_lengths(value, [*map(context.as_declared, shape)], message)
 
 
 def from_onnx(

@@ -13,19 +13,17 @@ from .._tvm.expressions import Expr, int64, is_symbolic
 from . import indexing
 from .broadcasting import broadcast_length, demand_broadcast, expanded, is_one_unless_empty
 from .extras import require
-from .indexing import Range, checked_indices
-from .lengths import Context, larger
+from .gathering import checked_indices, position, scattered
+from .indexing import Range
+from .lengths import Context, all_of, larger
 from .onnx_inputs import Node, counted
 from .onnx_nodes import node_attributes
 from .scalars import compare, select, settled
 from .tensors import dtype_of, shaped
 
-INDEXED = ("GatherElements", "ScatterElements", "Scatter", "GatherND")
-"""The operators that TVM converts, once their indices are `in_bounds`."""
-
 
 def in_bounds(context: Context, node: Any, data: Expr, indices: Expr) -> Expr:
-    """Returns the `checked_indices` of a ScatterND node, or of one of `INDEXED`."""
+    """Returns the `checked_indices` of a node that gathers or scatters."""
     attributes, (_, shape) = node_attributes(node), shaped(context.builder, data)
     if not node.op_type.endswith("ND"):
         return checked_indices(context, indices, [shape[attributes.get("axis", 0)]])
@@ -38,7 +36,7 @@ def _scatter(node: Node) -> Expr:
     data, indices, updates = map(node.tensor, node.proto.input)
     reduction = node.attributes.get("reduction", b"none").decode().replace("none", "update")
     indices = in_bounds(node.context, node.proto, data, indices)
-    return indexing.scattered(node.context, data, indices, updates, reduction)
+    return scattered(node.context, data, indices, updates, reduction)
 
 
 def _required(node: Node, k: int, name: str) -> list[Expr]:
@@ -76,7 +74,7 @@ def _gather(node: Node) -> Expr:
     if lengths or not isinstance(known := node.numbers(node.name(1)), list):
         indices = checked_indices(context, indices, [shape[axis]])
         return context.builder.emit(relax.op.take(data, indices, axis, mode="clip"))
-    picks = Range(indexing.position(context, known[0], shape[axis]), 1)
+    picks = Range(position(context, known[0], shape[axis]), 1)
     return context.builder.emit(
         relax.op.squeeze(indexing.sliced(context, data, axis, picks), [axis])
     )
@@ -118,9 +116,7 @@ def _squeeze(node: Node) -> Expr | None:
 
 def _lengths(node: Node, k: int) -> list[Expr]:
     shape = _required(node, k, "shape")
-    node.context.demand(
-        indexing.all_of([compare(operator.ge, n, 0) for n in shape]), "a length is negative"
-    )
+    node.context.demand(all_of([compare(operator.ge, n, 0) for n in shape]), "a length is negative")
     return shape
 
 

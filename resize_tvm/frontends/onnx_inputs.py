@@ -5,15 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tvm import relax, te, tirx
-
-from .._tvm.expressions import Expr, clamp, int64, is_symbolic
+from .._tvm.expressions import Expr, is_symbolic
 from .lengths import Context
 from .onnx_nodes import node_attributes
-from .tensors import as_dtype, entries, known_shape, shaped
-
-_LARGEST = 2**40
-"""Run-time integers are clamped to +-this, which is past the end of every axis."""
+from .tensors import known_shape, shaped, signed_entries
 
 
 class Node(NamedTuple):
@@ -54,14 +49,7 @@ class Node(NamedTuple):
             count = shape[0] if shape else 1
         if count is None:
             raise ValueError(f"the number of entries in {attribute} must be constant")
-        if not count:
-            return []
-        # They pass through a Relax shape, where none may be negative, as a difference of two.
-        builder = self.context.builder
-        numbers = as_dtype(builder, relax.op.reshape(value, [count]), "int64")
-        parts = builder.emit_te(_signed_parts, numbers)
-        lengths = entries(builder, parts, 2 * count)
-        return [a - b for a, b in zip(lengths[::2], lengths[1::2], strict=True)]
+        return signed_entries(self.context.builder, value, count)
 
     def axes(self, k: int, rank: int) -> list[int]:
         """Returns the non-negative axes that input ``k`` or the attribute lists, or else all."""
@@ -73,14 +61,6 @@ class Node(NamedTuple):
         if not all(-rank <= a < rank for a in axes) or len({a % rank for a in axes}) < len(axes):
             raise ValueError(f"axes {axes} are not distinct axes of an input of rank {rank}")
         return [axis % rank for axis in axes]
-
-
-def _signed_parts(numbers: te.Tensor) -> te.Tensor:
-    def part(k: Expr) -> Expr:
-        number = clamp(numbers[k // 2], int64(-_LARGEST), int64(_LARGEST))
-        return tirx.max(tirx.Select(k % 2 == 0, number, 0 - number), 0)
-
-    return te.compute((2 * numbers.shape[0],), part, "parts")
 
 
 def counted(name: str, numbers: list[Expr], count: int) -> list[Expr]:

@@ -8,13 +8,54 @@ from typing import Any
 import tvm
 
 from .._tvm.expressions import Expr, is_symbolic
-from .onnx_indexing import INDEXING
+from .broadcasting import agreeing
+from .lengths import Context, all_of
+from .onnx_indexing import INDEXING, in_bounds
 from .onnx_inputs import Node, counted
+from .onnx_nodes import node_attributes
 from .padding import emit_pad
 from .sampling import EMITTERS
 from .sampling_calls import ONNX_SAMPLERS, onnx_sampling
 from .scalars import calculate
-from .tensors import entries
+from .tensors import entries, known_shape
+
+_POOLS = ("MaxPool", "AveragePool", "LpPool")
+_INDEXED = ("GatherElements", "ScatterElements", "Scatter", "GatherND")
+_BROADCASTING = {
+    *("Add", "Sub", "Mul", "Div", "Mod", "Pow", "Sum", "Mean", "Min", "Max", "PRelu", "Where"),
+    *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "And", "Or", "Xor"),
+    *("BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitShift"),
+}
+
+
+def prepared(context: Context, node: Any, values: list[Any]) -> list[Any]:
+    """Returns the inputs ``values`` with the lengths and indices that TVM relies on."""
+    if node.op_type in _BROADCASTING:
+        return agreeing(context, values)
+    if node.op_type == "MatMul":
+        return agreeing(context, values, skipped=(-1, -2))
+    if node.op_type == "Concat":
+        return agreeing(context, values, [node_attributes(node)["axis"]], broadcasts=False)
+    if node.op_type in _INDEXED:
+        return [values[0], in_bounds(context, node, *values[:2]), *values[2:]]
+    if sum(any(map(is_symbolic, known_shape(value) or ())) for value in values) > 1:
+        return [_as_declared(context, value) for value in values]
+    return values
+
+
+def _as_declared(context: Context, value: Any) -> Any:
+    """Returns ``value`` with one variable for lengths of inputs that the file names alike."""
+    if not (shape := known_shape(value)):
+        return value
+    message = "the model's inputs differ in a length for which its file has one name"
+    return context.with_lengths(value, [*map(context.as_declared, shape)], message)
+
+
+def check_result(context: Context, node: Any, result: Any) -> None:
+    """Refuses a pooling with no output, for which onnxruntime would make one up."""
+    if node.op_type in _POOLS:
+        lengths = (known_shape(result) or [])[2:]
+        context.demand(all_of([n >= 1 for n in lengths]), "the input is smaller than a window")
 
 
 def _pad(node: Node) -> Expr:

@@ -9,11 +9,13 @@ import tvm
 from tvm import relax, te, tirx
 
 from .._tvm.bindings import compared, uncompared
-from .._tvm.expressions import Expr, chosen, clamp, is_symbolic, plain
+from .._tvm.expressions import Expr, chosen, clamp, int64, is_symbolic, plain
 from .scalars import typed
 
 _RANGE = 2**28
 """Run-time floats are clamped to +-this, which is past every limit. NaN becomes -_RANGE."""
+_LARGEST = 2**40
+"""Run-time integers are clamped to +-this, which is past the end of every axis."""
 _GRID = 2.0**52
 """The scale of a float's fractional part, when it is passed as an integer."""
 
@@ -96,6 +98,23 @@ def entries(builder: relax.BlockBuilder, tensor: Expr, count: int) -> list[Expr]
         typed(high - _RANGE, "float64") + typed(low, "float64") * typed(1 / _GRID, "float64")
         for high, low in zip(parts[::2], parts[1::2], strict=True)
     ]
+
+
+def signed_entries(builder: relax.BlockBuilder, tensor: Expr, count: int) -> list[Expr]:
+    """`entries` for ``count`` integers. A shape has none below 0, so each passes as two."""
+    if not count:
+        return []
+    numbers = as_dtype(builder, relax.op.reshape(tensor, [count]), "int64")
+    parts = entries(builder, builder.emit_te(_signed_parts, numbers), 2 * count)
+    return [above - below for above, below in zip(parts[::2], parts[1::2], strict=True)]
+
+
+def _signed_parts(numbers: te.Tensor) -> te.Tensor:
+    def part(k: Expr) -> Expr:
+        number = clamp(numbers[k // 2], int64(-_LARGEST), int64(_LARGEST))
+        return tirx.max(tirx.Select(k % 2 == 0, number, 0 - number), 0)
+
+    return te.compute((2 * numbers.shape[0],), part, "parts")
 
 
 def split_reals(reals: te.Tensor) -> te.Tensor:

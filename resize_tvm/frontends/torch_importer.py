@@ -14,11 +14,12 @@ from .._tvm.expressions import Expr
 from . import torch_calls, torch_operators
 from .broadcasting import agreeing
 from .copies import with_compilable_copies
+from .emit import naming
 from .extras import require
-from .indexing import checked_indices
+from .gathering import checked_indices
 from .interpolate import load_operator
-from .lengths import Context, blaming
-from .tensors import as_dtype, dtype_of, is_tensor, known_shape, shaped
+from .lengths import Context
+from .tensors import as_dtype, dtype_of, is_tensor, known_shape, shaped, signed_entries
 from .torch_calls import dtype_name, node_label
 from .torch_guards import Guard, guards, length_name
 from .torch_indexing import INDEXING
@@ -86,7 +87,7 @@ class Importer(ProgramImporter):
     def convert(self, ours: Converter | None, stock: Converter | None, node: Any) -> Any:
         """Converts ``node`` with ``ours``, or with ``stock`` if that returns None."""
         before = {operand: self.env[operand] for operand in node.all_input_nodes}
-        with blaming(node_label(node)):
+        with naming(node_label(node)):
             self.prepare(node)
             result = ours(node) if ours else None
             if result is None:
@@ -121,6 +122,8 @@ class Importer(ProgramImporter):
     def as_recorded(self, context: Context, result: Any, example: Any) -> Any:
         """Returns ``result`` with the dtype and the lengths that torch has recorded."""
         if isinstance(example, torch.SymInt):
+            if is_tensor(result):  # It is an item of the data.
+                (result,) = signed_entries(context.builder, result, 1)
             return self.length(context, example, result)
         if not (isinstance(example, torch.Tensor) and isinstance(result, relax.Expr)):
             return result

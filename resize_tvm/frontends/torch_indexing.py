@@ -13,7 +13,8 @@ from tvm import relax
 from .._tvm.expressions import Expr, is_symbolic
 from . import indexing
 from .broadcasting import agreeing, expanded
-from .indexing import Range, checked_indices
+from .gathering import checked_indices, position, scattered
+from .indexing import Range
 from .lengths import Context
 from .scalars import compare, same, select, settled
 from .tensors import as_dtype, dtype_of, shaped
@@ -151,12 +152,12 @@ def _index_put(
     shape = [*_shape(context, parts.indices[0]), *_shape(context, x)[len(parts.axes) :]]
     values = expanded(context, values, [shape[axis] for axis in parts.back])
     values = _permuted(context, values, np.argsort(parts.back).tolist())
-    x = indexing.scattered(context, x, parts.stacked(context), values, reduction)
+    x = scattered(context, x, parts.stacked(context), values, reduction)
     return _permuted(context, x, np.argsort(parts.front).tolist())
 
 
 def _select(context: Context, x: Expr, dim: int, index: Expr) -> Expr:
-    picks = Range(indexing.position(context, index, _shape(context, x)[dim]), 1)
+    picks = Range(position(context, index, _shape(context, x)[dim]), 1)
     return _squeeze(context, indexing.sliced(context, x, dim % x.ty.ndim, picks), dim)
 
 

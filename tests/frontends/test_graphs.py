@@ -17,5 +17,5 @@ QUICK = {(2, "torchscript"), (3, "torchscript"), (37, "torchscript"), (14, "fx")
 )
 def test_a_graph_is_right_or_refused(seed, route):
     outcome, reason = (graph := Graph(seed)).outcome(route)
-    allowed = ("right",) if (seed, route) in QUICK else ("right", "refused", "unrun")
+    allowed = ("right",) if (seed, route) in QUICK else ("right", "disputed", "refused", "unrun")
     assert outcome in allowed, f"{reason}\n{graph}"

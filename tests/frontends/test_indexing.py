@@ -109,6 +109,28 @@ def test_a_copy_of_a_padded_tensor_compiles():
     np.testing.assert_array_equal(compiled(from_onnx(model))(x), models.onnxruntime(model, x))
 
 
+def test_a_length_of_at_most_one_may_be_zero():
+    model = parsed("""g (float[h] x) => (float[?] y) <int64[1] a = {3}, int64[1] b = {4}> {
+        part = Slice (x, a, b)  y = Add (part, part) }""")
+    assert compiled(from_onnx(model))(noise(2)).shape == (0,)
+
+
+@exhaustive
+def test_a_size_may_be_an_item_of_a_tensor():
+    def resize(x, size):
+        torch._check((n := size[0].item()) > 1)
+        return F.interpolate(x, (n, 4), mode="nearest")
+
+    mod, judge = imported("export", Apply(resize), [x := noise((1, 1, 3, 4)), ints(5)])
+    np.testing.assert_array_equal(compiled(mod)(x, ints(6)), judge(x, ints(6)), strict=True)
+
+
+@exhaustive
+def test_fx_may_write_to_its_input():
+    mod, _ = imported("fx", Apply(lambda x: x.mul_(2)), [X], {0})
+    np.testing.assert_array_equal(compiled(mod)(X), 2 * X)
+
+
 def test_fx_drops_an_indexed_axis_and_keeps_a_statement():
     def scale(x):
         y = F.interpolate(x[None], size=(3, 4))[0]

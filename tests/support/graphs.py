@@ -133,6 +133,10 @@ def _is_steady(module, x):
     return 0 < y.numel() < 20_000 and torch.allclose(y, nudged, atol=1e-3)
 
 
+def _is_close(got, want):
+    return np.allclose(got, want, rtol=1e-4, atol=1e-4)
+
+
 class Graph:
     """Two to six steps and a resize. Three graphs in four have a dynamic height and width."""
 
@@ -189,8 +193,14 @@ class Graph:
                 dim.dim_value = int(dim.dim_param)
         return [model], lambda x: models.onnxruntime(model, x)
 
+    def _is_a_tie(self, x, got):
+        """Whether we give torch's result for nearest, whose coordinates onnxruntime rounds."""
+        nearest = any(re.search(r"nearest|interpolate\(x", line) for line in self.lines)
+        eager = self.module(torch.from_numpy(x)).numpy()
+        return nearest and got.shape == eager.shape and _is_close(got, eager)
+
     def outcome(self, route):
-        """The worst of "right", "refused", "failed" and "wrong" on the inputs, and the reason.
+        """One of "right", "disputed", "refused", "failed" and "wrong", and the reason.
 
         A refusal names a node or a guard, and any other error is a failure. The outcome is "unrun"
         if the framework itself exports or runs nothing.
@@ -210,8 +220,10 @@ class Graph:
                 got = run(x)
                 if (got.shape, got.dtype) != (want.shape, want.dtype):
                     return "wrong", f"{got.dtype}{got.shape} for {want.dtype}{want.shape}"
-                if not np.allclose(got, want, rtol=1e-4, atol=1e-4):
+                if not (_is_close(got, want) or self._is_a_tie(x, got)):
                     return "wrong", f"off by {np.abs(got - want).max()} at {x.shape}"
+                if not _is_close(got, want):
+                    return "disputed", f"onnxruntime's nearest is not torch's at {x.shape}"
         except Exception as error:
             named = isinstance(error, ValueError) and re.search("node '|only where", str(error))
             return "refused" if named else "failed", f"{type(error).__name__}: {error}"
@@ -242,9 +254,9 @@ def main(first, last):
             if reason:
                 print(f"{seed} {route} {outcome}: {reason[:300]}")
         if any(reason for _, reason in outcomes.values()):
-            print(graph, flush=True)
-    for route, count in counts.items():
-        print(route, dict(count))
+            print(graph)
+        if seed % 10 == 9 or seed == last - 1:
+            print(f"to seed {seed}:", {r: dict(count) for r, count in counts.items()}, flush=True)
 
 
 if __name__ == "__main__":
