@@ -54,28 +54,24 @@ class Permute(NamedTuple):
         return (self.quads and in_quads(sums)) or sums
 
 
-def write_block(values: Sequence[Expr], result: Rows, at: Expr, room: Expr | None) -> None:
-    """Stores one of ``values`` in each row of ``result``, at the offset ``at``.
-
-    The stores are masked where they would pass ``room``, the row's length. None means that the rows
-    are padded, and need no mask.
-    """
+def write_block(values: Sequence[Expr], result: Rows, at: Expr, may_overrun: bool = True) -> None:
+    """Stores one of ``values`` in each row of ``result``, masked where it would pass the end."""
 
     def write(count: Expr = None) -> None:
         for start, value in zip(result.starts, values, strict=True):
             result.memory.store(start + at, value, count)
 
-    if room is None:
+    if result.memory.padded or not may_overrun:
         write()
     else:
-        left = let(room - at)
+        left = let(size("out_row") - at)
         when(left >= lanes_of(values[0]), write, lambda: write(left))
 
 
 class PermuteCode:
-    """Emits a `Permute`. ``padded`` says that result rows have room for a whole last vector."""
+    """Emits a `Permute`."""
 
-    def __init__(self, variant: Permute, name: str, sums: Sums, padded: bool) -> None:
+    def __init__(self, variant: Permute, name: str, sums: Sums) -> None:
         self.variant, self.sums, self.picker = variant, sums, sums.picker
         self.lanes = self.picker.unit // sums.lane
         self.granules = self.picker.unit // self.picker.granule
@@ -85,7 +81,6 @@ class PermuteCode:
         self.shift = sums.shift(name)
         self.used, self.blocks = size(f"{name}_used"), size(f"{name}_blocks")
         self.chunks = size(f"{name}_chunks") if variant.looped else 1
-        self.room = None if padded else size("out_row")
         # A step advances by this many input elements, and step s adds moves[s - 1] to the index.
         self.stride = let(size("channels") * sums.taps)
         moved = self.stride * itemsize(sums.sample) // self.picker.granule
@@ -132,7 +127,7 @@ class PermuteCode:
                     value = bits(sums.ops.pick([value], self.in_order), sums.work)
                 values += split(result.memory.rounded(value, sums.finite), rows_per_register)
             # The unused lanes are stored too. The next block overwrites them.
-            write_block(values, result, let(block * sums.accumulators * self.used), self.room)
+            write_block(values, result, let(block * sums.accumulators * self.used))
 
     def _segment(self, source: Memory, starts: list[list[Expr]], segment: Expr) -> list[Expr]:
         """Emits one segment, and returns a vector of sums for each register of rows."""

@@ -77,24 +77,24 @@ class RowKernel(NamedTuple):
         return code.func()
 
 
-def _pitch(length: Expr, dtype: str, spare_lines: int = 0) -> Expr:
-    """Returns a scratch buffer's row stride: ``length`` elements, padded to whole cache lines.
+def _pitch(length: Expr, dtype: str) -> Expr:
+    """Returns a scratch buffer's row stride: ``length`` elements, and a spare cache line.
 
     The number of cache lines is odd, so that successive rows fall in different cache sets.
     """
     per_line = _CACHE_LINE // itemsize(dtype)
-    return let((divide_up(length, per_line) + spare_lines | int64(1)) * per_line)
+    return let((divide_up(length, per_line) + 1 | int64(1)) * per_line)
 
 
-def _horizontal_code(variant: Horizontal, sums: Sums, padded: bool) -> Any:
+def _horizontal_code(variant: Horizontal, sums: Sums) -> Any:
     if isinstance(variant, Blend):
         return BlendCode(variant, "horizontal", sums)
     if isinstance(variant, Pixelwise | Dot):
         code: Any = DotCode if isinstance(variant, Dot) else PixelwiseCode
-        return code(variant, "horizontal", sums, padded)
+        return code(variant, "horizontal", sums)
     code = PermuteCode if isinstance(variant, Permute) else TransposedCode
     code = WideCode if isinstance(variant, Transposed) and variant.wide else code
-    return code(variant, "horizontal", variant.arithmetic(sums), padded)
+    return code(variant, "horizontal", variant.arithmetic(sums))
 
 
 class _RowCode:
@@ -109,7 +109,7 @@ class _RowCode:
             )
         has_ring = kernel.order == HORIZONTAL_FIRST
         if kernel.horizontal:
-            self.horizontal = _horizontal_code(kernel.horizontal, sums.horizontal, has_ring)
+            self.horizontal = _horizontal_code(kernel.horizontal, sums.horizontal)
         self.output = Output(kernel.store, kernel.result, 1 if has_ring else kernel.rows)
         # Nearest has no weights: its vertical pass only selects the input rows to read.
         self.vertical_first = kernel.order == VERTICAL_FIRST and kernel.vertical and sums.weights
@@ -117,8 +117,8 @@ class _RowCode:
             self._allocate_staging()
         if has_ring:
             self.ring_rows = next_power_of_two(int64(self.vertical.width) + (kernel.rows - 1))
-            self.ring_pitch = _pitch(size("out_row"), sums.work, spare_lines=1)
-            self.ring = Memory.scratch(self.ring_rows * self.ring_pitch, sums.work)
+            self.ring_pitch = _pitch(size("out_row"), sums.work)
+            self.ring = Memory.scratch(self.ring_rows * self.ring_pitch, sums.work, padded=True)
 
     def _allocate_staging(self) -> None:
         """Allocates the staging buffer and zeroes its padding.
@@ -129,7 +129,7 @@ class _RowCode:
         work = self.kernel.sums.horizontal.sample
         lanes = self.kernel.sums.ops.VECTOR // itemsize(work)
         self.left, self.staging_pitch = size("left"), _pitch(size("read_row"), work)
-        self.staging = Memory.scratch(self.kernel.rows * self.staging_pitch, work)
+        self.staging = Memory.scratch(self.kernel.rows * self.staging_pitch, work, padded=True)
         after = (self.left + size("length")) // lanes, self.staging_pitch // lanes
         for ends in ((0, divide_up(self.left, lanes)), after):
             with loop(0, self.kernel.rows) as r, loop(*ends) as i:

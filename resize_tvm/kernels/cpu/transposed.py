@@ -130,14 +130,14 @@ def _transpose(vectors: Sequence[Expr]) -> list[Expr]:
 
 
 class TransposedCode:
-    """Emits a `Transposed`. ``padded`` says that result rows have room for a whole last vector."""
+    """Emits a `Transposed`."""
 
-    def __init__(self, variant: Transposed, name: str, sums: Sums, padded: bool) -> None:
+    def __init__(self, variant: Transposed, name: str, sums: Sums) -> None:
         self.variant, self.sums, self.vector = variant, sums, 4 * variant.rows
         self.start = Memory.argument(f"{name}_start", "int32")
         self.m, self.width, self.slack = (size(f"{name}_{k}") for k in ("m", "width", "slack"))
         self.tables, self.shift = sums.shared_tables(name, self.m * self.width), sums.shift(name)
-        self.last_base, self.room = size(f"{name}_last_base"), None if padded else size("out_row")
+        self.last_base = size(f"{name}_last_base")
         self.blocks = let(divide_up(self.m, _BLOCK))
         # A ring entry has one vector for each channel. Sizes are powers of two, so a mask wraps
         # offsets.
@@ -179,7 +179,7 @@ class TransposedCode:
             words = [self.results.load((4 * i + k) * self.vector, self.vector) for k in range(4)]
             units = [split(vector, variant.rows // 4) for vector in _transpose(words)]
             rows = [units[r % 4][r // 4] for r in range(variant.rows)]
-            write_block(rows, result, let(i * _UNIT), self.room)
+            write_block(rows, result, let(i * _UNIT))
 
     def _write_block(self, block: Expr, outputs: list[Expr], starts: list[Expr]) -> None:
         """Sums one block into ``results``, with four consecutive bytes of a row in each lane."""

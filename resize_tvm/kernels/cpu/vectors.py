@@ -122,11 +122,13 @@ class Memory(NamedTuple):
     """A flat buffer of ``dtype``.
 
     A load or store that is given a ``count`` is masked: only its first ``count`` lanes touch
-    memory.
+    memory. ``padded`` memory has room for a whole vector anywhere, and ignores the count: a masked
+    access is slow when it closely follows another to the same place.
     """
 
     buffer: Expr
     dtype: str
+    padded: bool = False
 
     @classmethod
     def argument(cls, name: str, dtype: str) -> Memory:
@@ -134,13 +136,13 @@ class Memory(NamedTuple):
         return cls(current().array(name, _stored_as(dtype)), dtype)
 
     @classmethod
-    def scratch(cls, length: Expr, dtype: str) -> Memory:
+    def scratch(cls, length: Expr, dtype: str, padded: bool = False) -> Memory:
         """Allocates a temporary that is aligned to a cache line."""
-        return cls(current().allocate("scratch", let(length), _stored_as(dtype)), dtype)
+        return cls(current().allocate("scratch", let(length), _stored_as(dtype)), dtype, padded)
 
     def load(self, offset: Expr, lanes: int = 1, count: Expr = None) -> Expr:
         """Loads ``lanes`` elements. Masked lanes are zero, and bfloat16 is widened to float32."""
-        if count is None:
+        if count is None or self.padded:
             value = self.buffer[_span(offset, lanes)]
         else:
             dtype, mask = vector_of(_stored_as(self.dtype), lanes), _lane_mask(count, lanes)
@@ -166,7 +168,7 @@ class Memory(NamedTuple):
     def store(self, offset: Expr, value: Expr, count: Expr = None) -> None:
         """Stores ``value``, which must have this buffer's dtype or come from `rounded`."""
         span = _span(offset, lanes := lanes_of(value))
-        if count is None:
+        if count is None or self.padded:
             current().store(self.buffer, span, value)
             return
         value = let(value)

@@ -74,20 +74,20 @@ def plan_windows(
 
 
 class WindowCode:
-    """What both passes share. ``padded`` says that result rows have room for a whole last pixel."""
+    """What both passes share."""
 
-    def __init__(self, variant: Pixelwise | Dot, name: str, sums: Sums, padded: bool) -> None:
+    def __init__(self, variant: Pixelwise | Dot, name: str, sums: Sums) -> None:
         self.variant: Any = variant
         self.sums, self.channels = sums, variant.channels
         self.start = Memory.argument(f"{name}_start", "int32")
         self.table = Memory.argument(f"{name}_weights", sums.stored)
         self.m, self.width = size(f"{name}_m"), variant.width or size(f"{name}_width")
-        self.room = size("out_row") if self.channels == PIXEL - 1 and not padded else None
 
     def _write(self, total: Expr, result: Rows, i: Expr) -> None:
         """Stores output ``i`` of each row, given their sums side by side."""
         value = result.memory.rounded(self.sums.finish([total], None), self.sums.finite)
-        write_block(split(value, len(result.starts)), result, let(i * self.channels), self.room)
+        values = split(value, len(result.starts))
+        write_block(values, result, let(i * self.channels), self.channels == PIXEL - 1)
 
 
 class PixelwiseCode(WindowCode):
