@@ -108,7 +108,8 @@ class Arrays(NamedTuple):
 class Family(NamedTuple):
     """``knobs`` were tuned for one size. The family then holds its first sizes as ``fixed``."""
 
-    resize: Request | Passes
+    resize: Any
+    """A `Request` or `Passes`."""
     arrays: Arrays
     size_count: int
     knobs: tuple[tuple[str, Any], ...] = ()

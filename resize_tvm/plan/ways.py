@@ -77,6 +77,9 @@ def ways(
     shape, strides = list(sizes[:rank]), sizes[rank : 2 * rank]
     out_strides, numbers = sizes[2 * rank : 3 * rank], sizes[(2 + has_out) * rank :]
     if isinstance(family.resize, Request):
+        # The convention checks its arguments on this call's numbers, so that it can quote them.
+        parts = shape, strides, numbers
+        family.resize.outline(*(tuple(values[size] for size in part) for part in parts))
         if rank == 3 and family.resize.convention != "torch":  # An image's rule may read these.
             shape[2] = _pinned(shape[2], values)
         plan = Plan.of(family.resize.outline(tuple(shape), strides, numbers))

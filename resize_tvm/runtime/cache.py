@@ -10,7 +10,7 @@ import hashlib
 import json
 import os
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -90,7 +90,6 @@ class LlvmTarget(NamedTuple):
     tuning_key: str
 
     @staticmethod
-    @lru_cache(maxsize=16)
     def of(target: Target) -> LlvmTarget:
         from .database import target_key
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Collection, Mapping
-from functools import lru_cache
 
 import numpy as np
 from tvm.target import Target, codegen
@@ -51,7 +50,6 @@ def fill_tables(program: Program) -> Arena:
     return arena
 
 
-@lru_cache(maxsize=16)
 def check_runnable(target: Target) -> None:
     """Raises `ValueError` for a target whose code would crash on this CPU or system."""
     if missing := missing_features(target):

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from numbers import Number
 from typing import Any
 
@@ -17,6 +16,8 @@ import numpy as np
 
 from topi_ref import conventions
 from topi_ref.conventions import opencv_rules, pillow_rules, torch_rules
+from topi_ref.conventions.arguments import cached
+from topi_ref.spec.axis import MAX_LENGTH
 
 from ..plan.family import Arrays, Family, Request
 from ..plan.formats import overlooks_lone_batch
@@ -30,13 +31,10 @@ from .threads import recent_thread_count
 from .torch_checks import refuse_transforms
 
 _LONG = 2**20
-"""Shorter axes, in an array of fewer than `_MANY` elements, are far from every limit."""
-_MANY = 2**32
+"""On shorter axes, no convention has a rule that it applies only to lengths that are numbers."""
+_ROW_MAJOR = ("row-major",)
 _RELEASES = {"opencv": opencv_rules.installed_opencv, "pillow": pillow_rules.installed_pillow}
-"""The conventions of images, whose size is a width and a height."""
-_SIMPLE = (type(None), int, str)
-_checked: set[Any] = set()
-"""The families, with an image's channels, whose options the convention has accepted."""
+"""The conventions of images, whose first argument is a width and a height."""
 
 
 def _frozen(value: Any) -> Any:
@@ -86,82 +84,84 @@ def interpolate(
     return _call_for(input, kind, frozen, _forward_call, arguments)(input)
 
 
-def _forward_call(x: Any, layout: Layout, size: Any, *others: Any) -> CachedCall:
-    scale_factor, mode, _, _, antialias = others
-    of_torch, rank = kind_of(x) is TorchTensors, len(layout.shape)
-    quantized = of_torch and x.is_quantized
-    dtype = x.dtype if quantized else layout.dtype
-    request = Request("torch", dtype, others, _device(layout), tuple(map(type, others)))
-    arrays = Arrays(rank, layout.plain, None, _torch_format(mode, rank, of_torch, quantized))
-    processor = processor_of(x, layout.device)
-    lengths = (size,) * (rank - 2) if type(size) is int else size
-    if scale_factor is None and _only_lengths_vary(layout.shape, layout.shape[2:], lengths, others):
-        out_shape = *layout.shape[:2], *lengths
-        work, resamples = _requested(request, arrays, layout, lengths, out_shape), True
+def _forward_call(x: Any, layout: Layout, size: Any, scale: Any, *options: Any) -> CachedCall:
+    shape, processor = layout.shape, processor_of(x, layout.device)
+    of_torch = kind_of(x) is TorchTensors
+    dtype = x.dtype if of_torch and x.is_quantized else layout.dtype
+    family = _torch_family(len(shape), dtype, layout.plain, layout.device, of_torch, *options)
+    lengths = (size,) * (len(shape) - 2) if type(size) is int else size
+    if scale is None and family.size_count and _are_usual(shape, shape[2:], lengths):
+        sizes = *shape, *layout.strides, *lengths
+        work, resamples = Work(family, sizes, (*shape[:2], *lengths), layout.dtype), True
     else:
-        outline = request.outline(layout.shape, layout.strides, size)
-        work, resamples = described(outline, arrays, layout.strides, processor), bool(outline.axes)
+        request = family.resize._replace(given=(scale, *options))
+        outline = request.outline(shape, layout.strides, size)
+        work = described(outline, family.arrays, layout.strides, processor)
+        resamples = bool(outline.axes)
     # torch needs no kernel for an empty batch, or for an antialiased copy.
-    if of_torch and x.is_cpu and 0 not in layout.shape and (resamples or not antialias):
-        _check_kernel(dtype, quantized, rank, mode, bool(antialias))
+    mode, _, _, antialias = options
+    if of_torch and x.is_cpu and 0 not in shape and (resamples or not antialias):
+        _check_kernel(dtype, len(shape), mode, antialias)
     return CachedCall(work, processor, x, layout)
 
 
-@lru_cache(maxsize=256)
-def _check_kernel(dtype: Any, quantized: bool, rank: int, mode: str, antialias: bool) -> None:
+@cached
+def _torch_family(
+    rank: int, dtype: Any, plain: bool, device: str, of_torch: bool, *options: Any
+) -> Family:
+    mode, align_corners, _, antialias = options
+    torch_rules.rule(mode, align_corners, antialias)  # It raises for a wrong option.
+    quantized = not isinstance(dtype, str)
+    arrays = Arrays(rank, plain, None, _torch_format(mode, rank, of_torch, quantized))
+    return _family(Request("torch", dtype, (None, *options), _device(device)), arrays, rank - 2)
+
+
+def _family(request: Request, arrays: Arrays, resized: int) -> Family:
+    """Return the family of ``request`` at any size of its ``resized`` axes.
+
+    It has no sizes if the arguments hold more numbers, each of which would be another family.
+    """
+    values = *request.given, *(value for _, value in request.named)
+    request = request._replace(types=tuple(map(type, values)))
+    simple = all(value is None or isinstance(value, int | str) for value in values)
+    return Family(request, arrays, 2 * arrays.rank + resized if simple else 0)
+
+
+def _are_usual(shape: Sequence[int], resized: Sequence[int], lengths: Any) -> bool:
+    """Whether the bytecode of a `Request` can resize the lengths ``resized`` to ``lengths``.
+
+    It cannot if the convention might refuse the numbers or leave out an axis, or if tuning may have
+    a winner for them.
+    """
+    if not isinstance(lengths, tuple | list) or not 0 < len(lengths) == len(resized):
+        return False
+    count = out_count = math.prod(shape)
+    for n, m in zip(resized, lengths):  # noqa: B905
+        if type(m) is not int or not (0 < m < _LONG and 0 < n < _LONG) or n == m:
+            return False
+        out_count = out_count // n * m
+    return 0 < count <= MAX_LENGTH and out_count <= MAX_LENGTH and not may_be_tuned(shape)
+
+
+@cached
+def _check_kernel(dtype: Any, rank: int, mode: str, antialias: bool) -> None:
     """Refuse what torch does, but let nearest take integer masks, which torch wants as floats."""
-    if quantized or not mode.startswith("nearest"):
+    if not (isinstance(dtype, str) and mode.startswith("nearest")):
         try:
             torch_rules.check_kernel(dtype, rank, mode, antialias)
         except ValueError as error:
             raise ValueError(f"{error}: convert the tensor, or pass a NumPy array") from None
 
 
-def _device(layout: Layout) -> tuple[tuple[str, str], ...]:
+def _device(device: str) -> tuple[tuple[str, str], ...]:
     """Return the argument that names the device whose torch kernels we follow."""
-    return () if layout.device == "cpu" else (("device", "cuda"),)
+    return () if device == "cpu" else (("device", "cuda"),)
 
 
 def _torch_format(mode: str, rank: int, of_torch: bool, quantized: bool) -> tuple[Any, ...]:
     # torch pools a volume with its channels last only if it is quantized.
     area = mode == "area" and not (rank == 5 and quantized)
     return "torch", area, of_torch and overlooks_lone_batch()
-
-
-def _only_lengths_vary(
-    shape: Sequence[int], resized: Sequence[int], lengths: Any, others: Sequence[Any]
-) -> bool:
-    """Whether a `Request` can resize the axes of length ``resized`` to ``lengths``.
-
-    It cannot if the convention might refuse the numbers or leave out an axis, if tuning may have a
-    winner for them, or if ``others`` hold more numbers, each of which would be another family.
-    """
-    if not isinstance(lengths, tuple | list) or not 0 < len(lengths) == len(resized):
-        return False
-    for n, m in zip(resized, lengths):  # noqa: B905
-        if type(m) is not int or not 0 < m < _LONG or not n < _LONG or n == m:
-            return False
-    for each in others:
-        if not isinstance(each, _SIMPLE):
-            return False
-    count = math.prod(shape)
-    return (
-        0 < count * math.prod(lengths) < _MANY * math.prod(resized)
-        and count < _MANY
-        and not may_be_tuned(shape)
-    )
-
-
-def _requested(
-    request: Request, arrays: Arrays, layout: Layout, size: Sequence[int], out_shape: tuple
-) -> Work:
-    sizes = *layout.shape, *layout.strides, *size
-    family = Family(request, arrays, len(sizes))
-    key = family, request.convention != "torch" and layout.shape[2:]
-    if key not in _checked:
-        request.outline(layout.shape, layout.strides, size)
-        _checked.add(key)
-    return Work(family, sizes, out_shape, layout.dtype)
 
 
 def interpolate_backward(
@@ -183,7 +183,7 @@ def interpolate_backward(
 def _backward_call(
     gradient: Any, layout: Layout, lengths: tuple[int, ...], size: Any, others: tuple, last: bool
 ) -> CachedCall:
-    shape, named = (*layout.shape[:2], *lengths), (("channels_last", last), *_device(layout))
+    shape, named = (*layout.shape[:2], *lengths), (("channels_last", last), *_device(layout.device))
     outline = Request("torch", layout.dtype, others, named).outline(shape, layout.strides, size)
     check_room(gradient, shape, layout.dtype)  # A spec's window corrections take time to list.
     format_ = _torch_format(others[1], len(shape), kind_of(gradient) is TorchTensors, False)
@@ -207,18 +207,27 @@ def resize(x: Any, convention: str, given: tuple[Any, ...], named: dict[str, Any
 def _resize_call(
     x: Any, layout: Layout, convention: str, names: tuple[str, ...], *values: Any
 ) -> CachedCall:
-    shape, count = layout.shape, len(values) - len(names)
+    shape, processor = layout.shape, processor_of(x, layout.device)
+    count = len(values) - len(names)
+    if convention in _RELEASES and 0 < count < 5 and len(shape) <= 3:
+        size, *others = values
+        family = _image_family(convention, len(shape), layout.dtype, layout.plain, names, *others)
+        if family.size_count and _are_usual(shape, shape[1::-1], size):
+            sizes, out_shape = (*shape, *layout.strides, *size), (size[1], size[0], *shape[2:])
+            return CachedCall(Work(family, sizes, out_shape, layout.dtype), processor, x, layout)
     given, named = values[:count], dict(zip(names, values[count:], strict=True))
-    arrays = Arrays(len(shape), layout.plain, None, ("row-major",))
-    processor = processor_of(x, layout.device)
-    is_image = convention in _RELEASES and 0 < count < 5 and len(shape) <= 3
-    if is_image and _only_lengths_vary(shape, shape[1::-1], given[0], values[1:]):
-        # What is kept on disk must not outlive an upgrade of the library.
-        named["version"] = named.get("version") or _RELEASES[convention]()
-        types = tuple(map(type, values[1:]))
-        request = Request(convention, layout.dtype, given[1:], tuple(named.items()), types)
-        work = _requested(request, arrays, layout, given[0], (*given[0][::-1], *shape[2:]))
-    else:
-        outline = getattr(conventions, convention).outline(shape, layout.dtype, *given, **named)
-        work = described(outline, arrays, layout.strides, processor)
-    return CachedCall(work, processor, x, layout)
+    outline = getattr(conventions, convention).outline(shape, layout.dtype, *given, **named)
+    arrays = Arrays(len(shape), layout.plain, None, _ROW_MAJOR)
+    return CachedCall(described(outline, arrays, layout.strides, processor), processor, x, layout)
+
+
+@cached
+def _image_family(
+    convention: str, rank: int, dtype: str, plain: bool, names: tuple[str, ...], *others: Any
+) -> Family:
+    count = len(others) - len(names)
+    named = dict(zip(names, others[count:], strict=True))
+    # What is kept on disk must not outlive an upgrade of the library.
+    named["version"] = named.get("version") or _RELEASES[convention]()
+    request = Request(convention, dtype, others[:count], tuple(named.items()))
+    return _family(request, Arrays(rank, plain, None, _ROW_MAJOR), 2)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 from tvm.target import Target
@@ -35,13 +36,10 @@ class Kernel:
 
     def __init__(self, spec: Spec, target: Target, knobs: Knobs | None = None) -> None:
         self.spec, self._target, self._knobs = spec, target, knobs
-        self._on_gpu, self._calls = is_cuda(target), RecentCalls()
+        self._processor, self._calls = _processor_for(target), RecentCalls()
+        self._on_gpu = self._processor.reads == "cuda"
         if self._on_gpu:
             device_code.check()  # Raises if there is no GPU, or no compiler for it.
-            self._processor: Processor = Gpu(str(target.attrs["arch"]))
-        else:
-            check_runnable(target)
-            self._processor = Cpu(LlvmTarget.of(target))
         if 0 not in spec.shape and 0 not in spec.out_shape:
             dense = Arrays(len(spec.shape)), dense_strides(spec.shape)
             work = described(spec, *dense, self._processor, knobs)
@@ -82,6 +80,14 @@ class Kernel:
 
     def __repr__(self) -> str:
         return f"<{self._target.kind.name} kernel of {self.spec}>"
+
+
+@lru_cache(maxsize=16)
+def _processor_for(target: Target) -> Processor:
+    if is_cuda(target):
+        return Gpu(str(target.attrs["arch"]))
+    check_runnable(target)
+    return Cpu(LlvmTarget.of(target))
 
 
 def _check(what: str, layout: Layout, shape: tuple[int, ...], dtype: str, device: str) -> None:

@@ -96,7 +96,8 @@ def as_host(target: Target) -> Iterator[None]:
     with patch.object(targets, "cpu_target", return_value=host):
         targets.host_target()
     try:
-        with patch.object(operator, "this_cpu", lambda: cache.LlvmTarget.of(host)):
+        described = cache.LlvmTarget.of(host)
+        with patch.object(operator, "this_cpu", lambda: described):
             yield
     finally:
         _forget_host()
