@@ -90,7 +90,7 @@ def test_a_new_size_costs_no_planning_no_wait_and_no_device_memory(machine, on_g
     for height in (30, 31):
         resize_tvm.interpolate(whole[..., :height, :41], **OPTIONS)
     monkeypatch.setattr("resize_tvm.runtime.compiling.planned", None)
-    monkeypatch.setattr(code.Code, "launches", None)
+    monkeypatch.setattr(code.RoutineCode, "launch", None)
     monkeypatch.setattr(driver, "Memory", None)
     waits = machine.waits.value
     for k in range(1, 12):
