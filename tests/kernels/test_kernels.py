@@ -7,10 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 from guarded import run_guarded
-from neon import TOOLS, run_on_neon
+from neon import run_on_neon
 from onnx_cases import CASES
 from random_specs import pick, random_data, random_spec
-from tools import need
 from tvm.target import Target
 
 import resize_tvm
@@ -181,7 +180,6 @@ def test_random_specs_under_random_knobs(seed):
 
 @pytest.mark.parametrize("seed", seeds(1, 10))
 def test_neon_under_emulation(seed, tmp_path):
-    need(*TOOLS)
     rng = np.random.default_rng(seed)
     specs = (
         [random_spec(rng) for _ in range(20)] if seed else [way.spec for way in POINTED.values()]

@@ -6,7 +6,7 @@ import tvm
 from cuda_code import resources
 from cuda_tools import TARGET, func_job
 from guarded import run_guarded
-from neon import TOOLS, run_on_neon
+from neon import run_on_neon
 from random_specs import random_data, random_library_spec
 from tools import need
 from tvm import relax, te
@@ -74,7 +74,6 @@ def test_other_instruction_sets(name, isa, rng):
 
 @exhaustive
 def test_neon(rng, tmp_path):
-    need(*TOOLS)
     specs = list(SPECS.values())
     inputs = [random_data(rng, spec) for spec in specs]
     for spec, x, got in zip(specs, inputs, run_on_neon(specs, inputs, tmp_path), strict=True):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import tvm
+from tools import need
 
 from resize_tvm._tvm.lowering import compile_c_functions, object_code
 from resize_tvm._tvm.native import CLibrary
@@ -42,6 +43,7 @@ def run_on_neon(specs, inputs, folder):
     emitters = {f"r{k}": c_routine(each.func(), names) for (each, names), k in routines.items()}
     module = compile_c_functions(CLibrary(emitters).functions(), TARGET)
     (folder / "routines.o").write_bytes(object_code(module))
+    need(*TOOLS)  # Without them the test is skipped, but only after the kernels have compiled.
     names = list(emitters)
     table = f"int {'(), '.join(names)}();\nvoid *const routines[] = {{{', '.join(names)}}};\n"
     (folder / "table.c").write_text(table)
