@@ -40,6 +40,7 @@ _MOST_DIRECT_TAPS = 64
 
 
 def _table_width(plan: Plan, each: Pass, unusual: bool, exported: bool) -> Size:
+    """Returns the taps in the table of ``each``. Zero weights pad it to a width that is faster."""
     if unusual:
         return minimum(each.span, each.n)
     if is_known(each.width) and each.width <= MOST_UNROLLED:

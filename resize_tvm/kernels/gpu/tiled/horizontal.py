@@ -32,25 +32,23 @@ def horizontal_pass(block: Block, chunk: Chunk) -> None:
     if shape.transposed:
         _transposed(block, chunk, columns)
         return
-    most, bands = w.divisor("chunk_columns"), w.divisor("chunk_bands")
+    most, teams = w.divisor("chunk_columns"), w.divisor("chunk_teams")
     corner = _Corner.of(block, chunk, w.const(0))
-    with block.items(bands * most) as item:
-        band, column = w.divide(item, most)
+    with block.items(teams * most) as item:
+        team, column = w.divide(item, most)
         with w.when(column < columns):
             own = _Column(block, corner, column)
             batches, _ = w.divide(chunk.band.slots + (shape.rows - 1), shape.rows)
-            with w.strided("batch", band, batches, bands) as batch:
-                slots = [
-                    tirx.min(batch * shape.rows + k, chunk.band.slots - 1)
-                    for k in range(shape.rows)
-                ]
+            with w.strided("batch", team, batches, teams) as batch:
+                last = chunk.band.slots - 1
+                slots = [tirx.min(batch * shape.rows + k, last) for k in range(shape.rows)]
                 own.compute([w.let("slot", slot) for slot in slots])
 
 
 def _transposed(block: Block, chunk: Chunk, columns: Expr) -> None:
+    """Emits the pass in which each thread keeps its row, and each warp takes whole columns."""
     w, shape, taps = block.w, block.shape, block.horizontal.taps
     warp, slot = w.divide(block.thread, WARP)
-
     warps = shape.threads // WARP
     corner = _Corner.of(block, chunk, slot)
     # A loop that surely has a turn needs no test before it.

@@ -222,10 +222,10 @@ class Tiling:
         pitch = round_up(_reach(pixel, pixels) * channels + (routine.left_multiple - 1), lanes)
         slots = _evened(tile_slots, maximum(routine.chunk_bytes // size // pitch, 1))
         columns = pixels * channels // routine.group
-        # Where there are fewer columns than threads, several bands of threads share the rows.
-        bands = minimum(maximum(routine.threads // columns, 1), ceil_div(slots, routine.rows))
+        # Where there are fewer columns than threads, several teams of threads share the rows.
+        teams = minimum(maximum(routine.threads // columns, 1), ceil_div(slots, routine.rows))
         self.sizes |= {"chunk_pitch": pitch} | divisor("chunk_slots", slots)
-        self.sizes |= divisor("chunk_columns", columns) | divisor("chunk_bands", bands)
+        self.sizes |= divisor("chunk_columns", columns) | divisor("chunk_teams", teams)
 
     def call(self) -> Call:
         axes, store = self.axes, self.stage.store
