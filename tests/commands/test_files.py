@@ -5,10 +5,9 @@ import struct
 import zlib
 
 import cv2
-import imagecodecs
 import numpy as np
 import pytest
-from PIL import ExifTags, Image, ImageCms, ImageOps
+from PIL import ExifTags, Image, ImageCms, ImageOps, TiffImagePlugin
 
 from resize_tvm.tools import files
 from topi_ref.atomic import replacing
@@ -78,8 +77,21 @@ def test_a_deep_image_is_turned_as_pillow_turns_it(tmp_path, rng, orientation, n
 
 def test_a_planar_16_bit_tiff(tmp_path, rng):
     planes = noise(rng, 3, 5, 7, dtype="uint16")
-    options = {"photometric": "rgb", "planarconfig": "separate"}
-    (tmp_path / "a.tif").write_bytes(imagecodecs.tiff_encode(planes, **options))
+    tags = TiffImagePlugin.ImageFileDirectory_v2()  # Pillow itself writes no such pixels.
+    for name, value in {
+        "ImageWidth": 7,
+        "ImageLength": 5,
+        "BitsPerSample": (16, 16, 16),
+        "PhotometricInterpretation": 2,
+        "SamplesPerPixel": 3,
+        "PlanarConfiguration": 2,
+        "StripOffsets": (0, 70, 140),
+        "StripByteCounts": (70, 70, 70),
+    }.items():
+        tags[ExifTags.Base[name]] = value
+    with open(tmp_path / "a.tif", "wb") as file:
+        tags.save(file)  # It counts the offsets from the end of the tags.
+        file.write(planes.astype("<u2").tobytes())
     np.testing.assert_array_equal(files.read(tmp_path / "a.tif").array, planes.transpose(1, 2, 0))
 
 
@@ -119,6 +131,8 @@ def test_the_transparent_value_of_a_16_bit_png_becomes_alpha(tmp_path):
     ("name", "options"), [("a.avif", [cv2.IMWRITE_AVIF_DEPTH, 10]), ("a.jp2", [])]
 )
 def test_a_depth_that_pillow_would_cut_is_refused(tmp_path, rng, name, options):
+    if name == "a.avif" and ".avif" not in Image.registered_extensions():
+        pytest.skip("Pillow's wheels read AVIF from 11.3")
     pixels = noise(rng, 64, 64, 3)  # JPEG 2000's default of six resolutions needs such a size.
     cv2.imwrite(str(tmp_path / name), pixels)
     assert files.read(tmp_path / name).array.shape == pixels.shape

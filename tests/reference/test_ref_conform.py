@@ -6,9 +6,11 @@ import sys
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from case_rules import rule_of
 
 from topi_ref import cases, conform, conventions, resize
 from topi_ref.conformance.case import every_case
@@ -17,7 +19,7 @@ EVERY = pytest.mark.parametrize("convention", conventions.__all__)
 
 
 def right(x, convention="torch", **arguments):
-    return resize(x, getattr(conventions, convention)(x.shape, x.dtype, **arguments))
+    return resize(x, rule_of(convention)(x.shape, x.dtype, **arguments))
 
 
 @EVERY
@@ -51,6 +53,18 @@ def test_no_id_of_a_release_is_lost():
     stored = Path(__file__).parents[1] / "project" / "stored" / "v1" / "case_ids.txt.xz"
     ids = {f"{name} {case}" for name in conventions.__all__ for case in every_case(name)}
     assert set(lzma.decompress(stored.read_bytes()).decode().splitlines()) <= ids
+
+
+@pytest.mark.parametrize(
+    ("convention", "module", "releases"),
+    [("pillow", "PIL", ("11.1.0", "13.0.0")), ("opencv", "cv2", ("4.11.0", "5.1.0"))],
+)
+def test_cases_do_not_depend_on_what_is_installed(convention, module, releases, monkeypatch):
+    specs = []
+    for release in releases:
+        monkeypatch.setitem(sys.modules, module, SimpleNamespace(__version__=release))
+        specs.append({str(case): case.spec for case in every_case(convention)})
+    assert specs[0] == specs[1]
 
 
 def test_filters():

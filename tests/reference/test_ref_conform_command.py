@@ -8,6 +8,7 @@ import sys
 
 import numpy as np
 import pytest
+from case_rules import rule_of
 
 from topi_ref import cases, conform, conventions, resize
 from topi_ref.__main__ import main
@@ -200,7 +201,7 @@ def judged(capsys, *words):
 def test_an_engine_needs_only_the_exported_files(folder, capsys, convention):
     for entry, place in exported(folder, f"--convention {convention} --dtype uint8"):
         x = np.load(place / "input.npy")
-        y = resize(x, getattr(conventions, convention)(x.shape, x.dtype, **entry["arguments"]))
+        y = resize(x, rule_of(convention)(x.shape, x.dtype, **entry["arguments"]))
         np.testing.assert_array_equal(y, np.load(place / "output.npy"))
         assert entry == json.loads((place / "data.json").read_text()) and entry["atol"] <= 1
         y.tofile(place / "result.bin")

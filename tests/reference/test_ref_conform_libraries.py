@@ -2,17 +2,27 @@
 
 import cv2
 import numpy as np
+import PIL
 import pytest
 import torch
+from packaging.version import Version
 from PIL import Image
 
 from topi_ref import conform, conventions, resize
+from topi_ref.conformance.case import suite_of
 
 LIBRARIES = {
     "torch": lambda x, **a: torch.nn.functional.interpolate(torch.from_numpy(x), **a),
     "pillow": lambda x, mode=None, **a: Image.fromarray(x).resize(**a),
     "opencv": cv2.resize,
 }
+
+
+def skip_if_old(convention):
+    installed = {"pillow": PIL.__version__, "opencv": cv2.__version__}.get(convention)
+    recorded = suite_of(convention).version
+    if installed and Version(installed).major < Version(recorded).major:
+        pytest.skip(f"the cases hold the values of {convention} {recorded}")
 
 
 def torch_repeats_rows():
@@ -24,6 +34,7 @@ def torch_repeats_rows():
 
 @pytest.mark.parametrize("convention", LIBRARIES)
 def test_a_library_passes_its_own_cases(convention):
+    skip_if_old(convention)
     report = conform(LIBRARIES[convention], convention)
     bugs = {failure.cause for failure in report.failures}
     repeats = convention == "torch" and torch_repeats_rows()
@@ -34,8 +45,9 @@ def test_a_library_passes_its_own_cases(convention):
 
 def test_pillow_passes_with_alpha_and_a_resize_that_ignores_it_is_told():
     def apart(x, mode, **arguments):
-        return resize(x, conventions.pillow(x.shape, x.dtype, **arguments))
+        return resize(x, conventions.pillow(x.shape, x.dtype, **arguments, version=13))
 
+    skip_if_old("pillow")
     assert conform(LIBRARIES["pillow"], "pillow", mode=("RGBA", "LA"), strict=True).ok
     report = conform(apart, "pillow", mode="RGBA", shrink=False)
     assert {f.cause for f in report.failures} == {"mode was dropped"}

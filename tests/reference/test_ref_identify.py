@@ -2,9 +2,11 @@
 
 import cv2
 import numpy as np
+import PIL
 import pytest
 import torch
 import torch.nn.functional as F
+from packaging.version import Version
 from PIL import Image
 
 import topi_ref
@@ -13,6 +15,12 @@ from topi_ref import identify
 
 NAMES = {"np": np, "cv2": cv2, "torch": torch, "F": F, "Image": Image, "topi_ref": topi_ref}
 TORCH = "F.interpolate(torch.from_numpy(x), {}).numpy()"
+# From 30 x 9 to 7 x 12, in the order of passes that the installed Pillow does not take.
+if Version(PIL.__version__).major >= 13:
+    BETWEEN, RELEASES = (12, 30), "before Pillow 13"
+else:
+    BETWEEN, RELEASES = (9, 7), "from Pillow 13"
+TWO_CALLS = "".join(f".resize({size}, Image.Resampling.BICUBIC)" for size in (BETWEEN, (12, 7)))
 CALLS = [
     (
         (40, 50, 3),
@@ -20,19 +28,14 @@ CALLS = [
         "np.asarray(Image.fromarray(x).resize((31, 27), Image.Resampling.LANCZOS))",
     ),
     ((9, 11), "float32", "np.asarray(Image.fromarray(x).resize((5, 4), Image.Resampling.HAMMING))"),
-    (
-        (30, 9, 3),
-        "uint8",
-        "np.asarray(Image.fromarray(x).resize((12, 30), Image.Resampling.BICUBIC)"
-        ".resize((12, 7), Image.Resampling.BICUBIC))  # one call, before Pillow 13",
-    ),
+    ((30, 9, 3), "uint8", f"np.asarray(Image.fromarray(x){TWO_CALLS})  # one call, {RELEASES}"),
     ((20, 30, 3), "uint8", "cv2.resize(x, (13, 9), interpolation=cv2.INTER_AREA)"),
     ((9, 11, 3), "uint8", "cv2.resize(x, (13, 20), interpolation=cv2.INTER_LINEAR_EXACT)"),
     (
         (30, 9, 2),
         "uint8",
-        'np.asarray(Image.fromarray(x).convert("La").resize((12, 30), Image.Resampling.BICUBIC)'
-        '.resize((12, 7), Image.Resampling.BICUBIC).convert("LA"))  # one call, before Pillow 13',
+        f'np.asarray(Image.fromarray(x).convert("La"){TWO_CALLS}.convert("LA"))'
+        f"  # one call, {RELEASES}",
     ),
     ((9, 11), "uint8", "cv2.resize(x, None, fx=1.5, fy=1.5, interpolation=cv2.INTER_LANCZOS4)"),
     ((1, 2, 5, 9), "float32", TORCH.format('scale_factor=1.5, mode="bilinear"')),

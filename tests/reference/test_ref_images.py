@@ -1,9 +1,12 @@
 """conventions.pillow and conventions.opencv against the libraries themselves."""
 
+from enum import IntEnum
+
 import cv2
 import numpy as np
 import PIL
 import pytest
+from packaging.version import Version
 from PIL import Image
 from size_pairs import sweep
 
@@ -11,6 +14,7 @@ from topi_ref import assert_matches, conventions, resize
 
 RESAMPLE = ["nearest", "box", "bilinear", "hamming", "bicubic", "lanczos"]
 INTERPOLATION = ["nearest", "nearest-exact", "linear", "linear-exact", "cubic", "lanczos4", "area"]
+MKS2013 = IntEnum("Resampling", {"MKS2013": 6}).MKS2013  # Only Pillow 13 has it.
 COUNTS = pytest.mark.parametrize("count", [20, pytest.param(1500, marks=pytest.mark.exhaustive)])
 
 
@@ -75,6 +79,8 @@ def test_the_release_of_pillow_decides_which_pass_is_first(version, first_axes):
 
 @pytest.mark.parametrize("name", ["lanczos", "hamming", "bicubic"])
 def test_pillow_rounds_and_clips_16_bits_after_each_pass(name, rng):
+    if name != "hamming" and Version(PIL.__version__) < Version("12.3"):
+        pytest.skip("before 12.3, Pillow clips only the high byte of an overshoot")
     check_pillow(rng.integers(0, 2, (20, 20), np.uint16) * np.uint16(65535), (13, 15), name)
 
 
@@ -126,7 +132,7 @@ def test_opencv_sizes_and_scales(count, dtype, name, rng):
         ("pillow", (1, 3, 4, 4), {"size": (2, 2)}, r"\(H, W\) or \(H, W, C\)"),
         ("pillow", (4, 4), {"size": 2}, "sequence"),
         ("pillow", (4, 4), {"size": (0, 2)}, "at least 1"),
-        ("pillow", (4, 4), {"size": (2, 2), "resample": Image.Resampling.MKS2013}, "MKS2013"),
+        ("pillow", (4, 4), {"size": (2, 2), "resample": MKS2013}, "MKS2013"),
         ("pillow", (4, 4), {"size": (2, 2), "box": (0, 0, 5, 4)}, "must lie in the image"),
         ("pillow", (4, 4), {"size": (2, 2), "reducing_gap": 2.0}, "reducing_gap"),
         ("pillow", (4, 4, 3), {"size": (2, 2), "mode": "RGBA"}, r"RGBA is uint8 of shape .H, W, 4"),

@@ -9,6 +9,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
+from case_rules import rule_of
 from plain_resize import clamp, plain_resize, saturate
 
 from topi_ref import cases, conform, conventions, resize
@@ -234,7 +235,7 @@ WRAPS = "wrap-around: samples beyond the border were read from the opposite side
 
 
 def function_of(convention, name):
-    mutant, spec_of = MUTANTS[convention, name], getattr(conventions, convention)
+    mutant, spec_of = MUTANTS[convention, name], rule_of(convention)
 
     def function(x, **given):
         spec = spec_of(x.shape, x.dtype, **given)

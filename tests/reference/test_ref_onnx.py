@@ -3,11 +3,13 @@
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from onnx import TensorProto, helper
 from onnx.reference import ReferenceEvaluator
 from onnx_cases import CASES
+from packaging.version import Version
 from size_pairs import sweep
 
 from topi_ref import assert_matches, conventions, resize
@@ -25,6 +27,17 @@ FILTERS = [
 ]
 METHODS = [*FILTERS, *({"mode": "nearest", "nearest_mode": rounding} for rounding in ROUNDINGS)]
 ENGINES = ["reference", "onnxruntime"]
+OLD_ONNX = Version(onnx.__version__) < Version("1.24")  # Python 3.10 has no newer one.
+
+
+def maps_of(engine):
+    """The coordinate modes to compare.
+
+    The old reference takes the unrounded length n * scale in align_corners, and puts the single
+    output of pytorch_half_pixel at -0.5.
+    """
+    faulty = ("align_corners", "pytorch_half_pixel") if engine == "reference" and OLD_ONNX else ()
+    return [name for name in MAPS if name not in faulty]
 
 
 def label(options):
@@ -84,6 +97,8 @@ def test_there_are_forty_node_tests():
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_node(case):
+    if OLD_ONNX and "downsample_scales" in case.name and case.name.endswith("align_corners"):
+        pytest.skip("before ONNX 1.24, these expect the unrounded length n * scale")
     np.testing.assert_allclose(resize(case.x, case.spec), case.expected, rtol=1e-5, atol=1e-6)
 
 
@@ -92,7 +107,7 @@ def test_node(case):
 @pytest.mark.parametrize("method", METHODS, ids=label)
 def test_weights(pairs, engine, method):
     # With sizes, half_pixel_symmetric is half_pixel, and so is pytorch_half_pixel unless m is 1.
-    for name in MAPS:
+    for name in maps_of(engine):
         run = runner(engine, ["sizes"], coordinate_transformation_mode=name, **method)
         for n, m in pairs:
             if m == 1 or name in ("half_pixel", "asymmetric", "align_corners"):
@@ -114,7 +129,7 @@ def test_onnx_reference_misses_a_whole_coordinate_by_a_sample():
 @pytest.mark.parametrize("method", METHODS, ids=label)
 def test_fractional_scales(engine, method, rng):
     x = rng.random((1, 2, 7, 11), "float32")
-    for name in MAPS:
+    for name in maps_of(engine):
         run = runner(engine, ["scales"], coordinate_transformation_mode=name, **method)
         for scales in ((1.7, 0.6), (0.45, 2.25), (1.3, 1.5)):
             got, spec = run(x, scales=[1, 1, *scales])

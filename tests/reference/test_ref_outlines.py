@@ -42,6 +42,8 @@ def test_the_installed_release_is_the_default(imported, monkeypatch):
     portrait = (400, 300), "uint8", (290, 100)
     assert conventions.pillow(*portrait) == conventions.pillow(*portrait, version="12.1")
     assert conventions.pillow(*portrait) != conventions.pillow(*portrait, version=13)
+    deep = (5, 7), "uint16", (9, 8), "bicubic"  # Only by name is that release refused for these.
+    assert conventions.pillow(*deep) == conventions.pillow(*deep, version="12.3")
     exact = (1, 2), "uint8", (7, 1), 0, 0, "nearest-exact"
     assert conventions.opencv(*exact) == conventions.opencv(*exact, version=4)
     assert conventions.opencv(*exact) != conventions.opencv(*exact, version=5)

@@ -72,6 +72,10 @@ def test_onnx(count):
         # onnxruntime copies an axis or a tensor whose length a scale leaves unchanged.
         stays = [axis.length == x.shape[axis.axis] for axis in spec.axes]
         assume(not (any(stays) if call.arguments.get("antialias") else all(stays)))
+        # It rounds i (n - 1) / (n - 1) in float32 along an axis that the spec omits as unchanged.
+        if call.arguments["coordinate_transformation_mode"] == "align_corners":
+            scaled = np.flatnonzero(np.not_equal(call.arguments.get("scales", 1), 1))
+            assume(set(scaled) <= {axis.axis for axis in spec.axes})
         got = onnxruntime(resize_model(x.shape, **call.arguments)[0], x)
         assert_matches(got, x, spec, foreign=True) if spec.gathers else assert_agrees(got, call)
 

@@ -3,6 +3,7 @@
 import operator
 
 import pytest
+from case_rules import release_of
 from strategies import CALLS, examples, for_all
 
 from topi_ref import assert_matches, cases, conventions, resize
@@ -67,7 +68,7 @@ def check(convention, x, spec, arguments):
 def test_every_conformance_case(convention, stride):
     for case in cases(convention)[::stride]:
         if 0 not in (*case.spec.shape, *case.spec.out_shape):
-            check(convention, case.input, case.spec, case.arguments)
+            check(convention, case.input, case.spec, case.arguments | release_of(convention))
 
 
 @examples(10, 400)

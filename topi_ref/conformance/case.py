@@ -83,7 +83,8 @@ class Case:
     def spec(self) -> Spec:
         """What the call computes, according to the library's rule."""
         convention = getattr(conventions, self.convention)
-        return convention(self.call.shape, self.call.dtype, **self.arguments)
+        release = {"version": self.suite.version} if self.suite.version else {}
+        return convention(self.call.shape, self.call.dtype, **self.arguments, **release)
 
     @property
     def departures(self) -> list[str]:

@@ -56,6 +56,7 @@ class Suite:
     - ``exact`` says whether a spec records the library's coordinates exactly. If so, float32 error
       in coordinates is not allowed for.
     - ``on_request`` lists modes that need an extra argument. `cases` returns them only if asked.
+    - ``version`` is the library's release that sets the expected values, whichever is installed.
 
     Shrinking a failure reduces the arguments named in ``lengths``, never drops those in
     ``required``, and tries only calls for which ``takes`` is true.
@@ -70,6 +71,7 @@ class Suite:
     exact: Callable[[Spec], bool] = lambda spec: False
     takes: Callable[[Call], bool] = lambda call: True
     on_request: tuple[str, ...] = ()
+    version: str | None = None
 
 
 class Image(NamedTuple):

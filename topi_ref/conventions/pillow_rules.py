@@ -59,7 +59,8 @@ class _Options(NamedTuple):
 
 
 @cached
-def _options(dtype: Any, method: Any, mode: Any, version: Any) -> _Options:
+def _options(dtype: Any, method: Any, mode: Any, version: Any, named: bool) -> _Options:
+    """Only a release that the caller ``named`` is refused for a bug that we do not reproduce."""
     dtype, release = dtype_name(dtype), as_release("a Pillow release", version)
     name = "bicubic" if method is None else as_option("resample", method, tuple(FILTERS))
     if release < (11, 0) and version != installed_pillow():
@@ -69,7 +70,7 @@ def _options(dtype: Any, method: Any, mode: Any, version: Any) -> _Options:
     if name == "nearest" or dtype == "bool" or mode == "P":  # Modes 1 and P ignore the filter.
         formula = "pillow_nearest_16" if dtype == "uint16" else "running_sum"
         return _Options(Rule("nearest", "tf_half_pixel_for_nn"), dtype, "real", formula, release)
-    if dtype == "uint16" and release < (12, 3) and name in ("bicubic", "lanczos"):
+    if named and dtype == "uint16" and release < (12, 3) and name in ("bicubic", "lanczos"):
         raise ValueError(
             f"version {version} is not supported for I;16 with bicubic or lanczos: before 12.3, "
             "Pillow clips only the high byte of an overshoot"
@@ -147,7 +148,8 @@ def pillow(
     by default the installed one. It decides the order of the passes.
     """
     shape = image_shape(shape)
-    options = _options(dtype, resample, mode, installed_pillow() if version is None else version)
+    named = version is not None
+    options = _options(dtype, resample, mode, version if named else installed_pillow(), named)
     if mode is not None:
         _check_mode(mode, shape, options.dtype)
     if reducing_gap is not None:

@@ -144,23 +144,31 @@ def _image_letters(job: Job) -> str:
 
 
 def _pillow_call(
-    job: Job, resample: str, width_first: bool, mode: str | None, _: Scales
+    job: Job, resample: str, other_order: bool, mode: str | None, _: Scales
 ) -> LibraryCall:
+    """With ``other_order``, two calls give what another release's order of passes gives in one."""
     letters = _image_letters(job)
     shape, (view, back), size = job.layout.shape_in(letters), job.views(letters), job.sizes[::-1]
     spec = conventions.pillow(shape, job.dtype, size, resample, mode=mode)
     image, constant = f"Image.fromarray({view})", f"Image.Resampling.{resample.upper()}"
     if shape[2:] == (4,) and not (job.opaque or mode):
         image = f'Image.frombytes("CMYK", {shape[1::-1]}, {view}.tobytes())'
-    if width_first:
-        if spec.arithmetic == "real" or [axis.axis for axis in spec.axes] != [0, 1]:
-            raise ValueError("the width goes first already")
+    if other_order:
+        newest = conventions.pillow(shape, job.dtype, size, resample, mode=mode, version=13)
+        if spec.arithmetic == "real" or len(spec.axes) < 2:
+            raise ValueError("the order does not matter")
+        if spec.axes[0].axis == 0:
+            between, releases = (size[0], shape[0]), "before Pillow 13"
+        elif newest.axes[0].axis == 0:
+            between, releases = (shape[1], size[1]), "from Pillow 13"
+        else:
+            raise ValueError("the width goes first in both")
         if mode:  # The colours must stay premultiplied between the two calls.
             image += f'.convert("{mode[:-1]}a")'
-        image += f".resize({(size[0], shape[0])}, {constant})"
-        back += "  # one call, before Pillow 13"
+        image += f".resize({between}, {constant})"
+        back += f"  # one call, {releases}"
         spec = replace(spec, axes=spec.axes[::-1])
-    image += f".resize({size}, {constant})" + f'.convert("{mode}")' * bool(mode and width_first)
+    image += f".resize({size}, {constant})" + f'.convert("{mode}")' * bool(mode and other_order)
     return f"np.asarray({image}){back}", job.layout.adopt(spec, letters)
 
 
@@ -186,8 +194,8 @@ def _image_families(job: Job) -> Iterator[Family]:
         modes = [None] * (channels <= 4)
     elif job.dtype in ("bool", "uint16", "int32", "float32"):
         modes = [None] * (channels == 1)
-    for mode, width_first, name in itertools.product(modes, (False, True), pillow_rules.FILTERS):
-        yield Family("Pillow", partial(_pillow_call, job, name, width_first, mode))
+    for mode, other_order, name in itertools.product(modes, (False, True), pillow_rules.FILTERS):
+        yield Family("Pillow", partial(_pillow_call, job, name, other_order, mode))
     if channels <= 4 and job.dtype in ("uint8", "uint16", "int16", "float32", "float64"):
         for name in opencv_rules.RULES:
             if name != "linear-exact" or job.dtype == "uint8":

@@ -77,4 +77,5 @@ SUITE = Suite(
     ),
     exact=lambda spec: spec.gathers,
     takes=lambda call: call.shape[2:] != (1,),  # OpenCV would drop that axis.
+    version="5.1",
 )

@@ -97,4 +97,5 @@ SUITE = Suite(
     exact=lambda spec: spec.gathers,
     takes=_takes,
     on_request=("RGBA", "LA"),
+    version="13.0",
 )
