@@ -3,10 +3,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+IN_PARALLEL := -n auto --maxprocesses 8 --dist worksteal
 PHOTO := from matplotlib import cbook; print(cbook.get_sample_data("grace_hopper.jpg", False))
 
-.PHONY: run test test-reference test-models test-peers test-peers-frameworks test-peers-vision
-.PHONY: test-peers-engines test-peers-aarch64 lint bench
+.PHONY: run test test-lowest test-reference test-models test-peers test-peers-frameworks
+.PHONY: test-peers-vision test-peers-engines test-peers-aarch64 lint bench
 
 run: $(VENV)/installed-plot
 	@mkdir -p out
@@ -14,7 +15,29 @@ run: $(VENV)/installed-plot
 		--size 300x256 --mode bilinear --antialias -o out/grace_hopper.png
 
 test: $(VENV)/installed-test
-	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest $(IN_PARALLEL) $(ARGS)
+
+CORE := tests/test_resize2d.py tests/reference tests/project/test_stored_formats.py \
+	$(addprefix tests/runtime/,test_arrays.py test_interpolate.py test_resize.py) \
+	$(addprefix tests/preprocess/,test_preprocess.py test_pillow_images.py) \
+	$(addprefix tests/commands/,test_cli.py test_files.py) tests/frontends/test_import_onnx.py
+
+# The core of the suite on the oldest Python and the lowest versions that pyproject.toml allows.
+test-lowest: $(VENV)/lowest/installed
+	$(VENV)/lowest/bin/python -m pytest $(IN_PARALLEL) $(CORE) $(ARGS)
+
+# uv finds or downloads a Python by its version, or takes the path of one.
+OLDEST_PYTHON ?= $(if $(shell command -v micromamba),$(VENV)/python3.10/bin/python,3.10)
+
+$(VENV)/python3.10/bin/python: | $(BIN)/pip
+	micromamba create --quiet --yes --prefix $(abspath $(VENV))/python3.10 -c conda-forge python=3.10
+
+$(VENV)/lowest/installed: pyproject.toml | $(BIN)/pip $(filter $(VENV)/%,$(OLDEST_PYTHON))
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python $(OLDEST_PYTHON) $(VENV)/lowest
+	$(BIN)/uv pip install --quiet --python $(VENV)/lowest --resolution lowest-direct \
+		--editable ".[test-lowest]"
+	@touch $@
 
 # Downloads about 250 MB of weights from Hugging Face, and tunes a U-Net for many minutes.
 test-models: $(VENV)/installed-test $(VENV)/installed-test-models

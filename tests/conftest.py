@@ -1,4 +1,5 @@
 import gc
+import hashlib
 import os
 import shutil
 import tempfile
@@ -25,6 +26,9 @@ else:  # `make test-reference` has topi_ref alone, so it leaves out comparisons 
 
 def pytest_addoption(parser):
     parser.addoption("--exhaustive", action="store_true", help="also run the long sweeps")
+    parser.addoption(
+        "--tenth", metavar="COMMIT", help="run only a tenth of the long sweeps, chosen by COMMIT"
+    )
     parser.addoption("--pretrained", action="store_true", help="also download and tune models")
 
 
@@ -40,11 +44,21 @@ def pytest_configure(config):
         config.add_cleanup(lambda: shutil.rmtree(home, ignore_errors=True))
 
 
+def is_wanted(item, config):
+    if item.get_closest_marker("pretrained") and not config.getoption("--pretrained"):
+        return False
+    is_long = item.get_closest_marker("exhaustive") is not None
+    commit = config.getoption("--tenth")
+    if commit is None:
+        return not is_long or config.getoption("--exhaustive")
+    # Python's own hash differs between processes, and every xdist worker must choose the same.
+    digest = hashlib.sha256(f"{commit} {item.nodeid}".encode()).hexdigest()
+    return is_long and int(digest, 16) % 10 == 0
+
+
 def pytest_collection_modifyitems(config, items):
-    for marker in ("exhaustive", "pretrained"):
-        if not config.getoption(f"--{marker}"):
-            config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker(marker)])
-            items[:] = [item for item in items if not item.get_closest_marker(marker)]
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item, config)])
+    items[:] = [item for item in items if is_wanted(item, config)]
 
 
 def pytest_collection_finish():
