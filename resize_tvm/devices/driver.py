@@ -16,7 +16,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, NamedTuple
 
-from topi_ref.spec.cached import cached_property
+from topi_ref.cached import cached_property
 
 _MOST_PARAMETERS = 1024  # A kernel's parameters are limited to 4096 bytes.
 _SLOTS = 64

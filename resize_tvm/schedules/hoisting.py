@@ -29,7 +29,7 @@ from typing import Any
 import tvm_ffi
 from tvm import ir, tirx
 
-from topi_ref.spec.cached import cached_property
+from topi_ref.cached import cached_property
 
 from .._tvm.expressions import Expr, element, int64, is_symbolic, plain, substituted
 

@@ -27,7 +27,7 @@ LAYERS = [
 ]
 """From the bottom up. A part imports only itself and parts of lower layers."""
 USE_THE_REFERENCE = {"tools", "cli"}
-SHARED = ("arrays", "atomic", "cache.store", "conventions", "sizes", "spec", "__file__")
+SHARED = ("arrays", "atomic", "cache.store", "cached", "conventions", "sizes", "spec", "__file__")
 """All of topi_ref that kernels may import. None of it computes a weight or an output."""
 
 

@@ -17,7 +17,7 @@ from resize_tvm._tvm.forks import preparing
 from resize_tvm.plan.program import Call
 from resize_tvm.runtime import cache, compiling, operator
 from resize_tvm.runtime.cached_call import recent
-from topi_ref.spec.cached import cached_property
+from topi_ref.cached import cached_property
 
 PACKAGES = tuple(str(Path(package.__file__).parent) for package in (resize_tvm, topi_ref))
 

@@ -11,13 +11,13 @@ import numpy as np
 
 from .. import conventions
 from ..arrays import to_numpy
+from ..cached import cached_property
 from ..diagnose.assertion import failure_message
 from ..diagnose.causes import explain, in_words
 from ..diagnose.compare import Comparison, compare
 from ..diagnose.deviations import Cause
 from ..engines.models import resize_model
 from ..spec import DTYPES, Spec, dtype_name
-from ..spec.cached import cached_property
 from ..spec.rule import check_choice
 from .inputs import make_input
 from .suite import Call, Quirk, Suite

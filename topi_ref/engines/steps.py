@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..spec.cached import cached_property
+from ..cached import cached_property
 
 _WIDTH = 96
 

@@ -55,8 +55,8 @@ from typing import Any
 
 import numpy as np
 
+from ..cached import cached_property
 from .axis import MAX_LENGTH, Axis, check_length
-from .cached import cached_property
 from .rule import Rule, check_choice
 
 FORMAT_VERSION = 2

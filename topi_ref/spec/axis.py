@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .cached import cached_property
+from ..cached import cached_property
 from .lattice import Lattice, fits, in_lowest_terms, lattice_of, span_of
 from .rule import BLURRING_FILTERS, Rule
 

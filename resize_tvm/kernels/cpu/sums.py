@@ -16,7 +16,7 @@ from typing import Any
 
 from tvm import tirx
 
-from topi_ref.spec.cached import cached_property
+from topi_ref.cached import cached_property
 
 from ..._tvm.builder import let, loop
 from ..._tvm.expressions import Expr, bits, cast, itemsize, lanes_of, like, splat

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from topi_ref import Spec, conventions
+from topi_ref.cached import cached_property
 from topi_ref.conformance.attempt import main_line
-from topi_ref.spec.cached import cached_property
 
 from .samplers import SamplingCall
 
