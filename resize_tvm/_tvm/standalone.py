@@ -117,7 +117,7 @@ def standalone_object(
     text = module.inspect_source("ll").replace("\ndefine dllexport ", "\ndefine internal ")
     added = _x86_check(features) if features else _NO_CHECK
     for name, inner in public.items():
-        (declared,) = re.findall(rf"^define internal .*@{inner}\((.*)", text, re.M)
+        (declared,) = re.findall(rf"^define internal .*@{re.escape(inner)}\((.*)", text, re.M)
         parameters = ", ".join(f"i64 %a{k}" for k in range(declared.count("i64 ") - 1))
         added += _PUBLIC.format(public=name, inner=inner, parameters=parameters, refusal=refusal)
     oldest = '"target-cpu"="x86-64" "target-features"=""' if features else ""

@@ -6,7 +6,7 @@ from typing import Any
 
 from topi_ref import conventions
 
-from ..runtime import interpolate as runtime
+from ..runtime import resize as runtime
 from ..runtime.arrays import is_of
 
 
@@ -17,9 +17,13 @@ def resize(x: Any, convention: str, /, *args: Any, **kwargs: Any) -> Any:
     the dtype. ``x`` is any array that a kernel takes, and the result is a new one of its library.
     A PIL image gives a PIL image of its mode.
     """
-    if convention not in conventions.__all__:
+    if not isinstance(convention, str) or convention not in conventions.__all__:
         names = ", ".join(conventions.__all__)
         raise ValueError(f"convention must be one of {names}, not {convention!r:.80}")
+    if convention == "opencv":  # cv2 has ``dst`` in the place of ``fx``, which cannot be None.
+        args = args[:1] + args[2:] if args[1:] and args[1] is None else args
+        if "dst" in kwargs and kwargs.pop("dst") is not None:
+            raise ValueError("dst is not supported: use resize_tvm.build and its out")
     if is_of(x, "PIL.Image", "Image"):
         from .resize_images import resize_image
 

@@ -6,8 +6,10 @@ from typing import Any
 
 from PIL import Image
 
-from ..preprocess.pillow_images import load, stored_pixels
-from ..runtime import interpolate as runtime
+from topi_ref.spec.axis import check_length
+
+from ..preprocess.pillow_images import load, mapped, stored_pixels
+from ..runtime import resize as runtime
 
 _AS_STORED = {
     **dict.fromkeys(("RGB", "YCbCr", "HSV", "LAB", "La"), "RGBX"),
@@ -15,8 +17,8 @@ _AS_STORED = {
     **dict.fromkeys(("I;16B", "I;16L", "I;16N"), "I;16"),
 }
 """For a mode that Pillow stores with spare bytes or bits, the mode that resizes those alike."""
-_MAPPED_AS = {1: "L", 2: "I;16", 4: "RGBX"}
-_LABELS = ("1", "P", "PA")
+_NOT_FOR_OPENCV = ("1", "P", "PA", "LA", "La")
+"""These hold labels, or are stored with other channels than their array has."""
 
 
 def resize_image(
@@ -25,11 +27,12 @@ def resize_image(
     """Returns ``image`` resized by the "pillow" or the "opencv" convention, in its own mode."""
     load(image)
     mode = image.mode
+    check_length("the image's shorter side", min(image.size))
     if convention == "pillow":
         if kwargs.get("mode", mode) != mode:
             raise ValueError(f"the image has mode {mode}, not {kwargs['mode']!r:.80}")
         kwargs = {**kwargs, "mode": _AS_STORED.get(mode, mode)}
-    elif convention != "opencv" or mode in _LABELS:
+    elif convention != "opencv" or mode in _NOT_FOR_OPENCV:
         raise ValueError(
             f"the {convention} convention takes no PIL image of mode {mode}: "
             "pass numpy.asarray(image), or use the pillow convention"
@@ -37,11 +40,9 @@ def resize_image(
     source = stored_pixels(image)
     pixels = runtime.resize(source, convention, args, kwargs).astype(source.dtype, copy=False)
     size = pixels.shape[1], pixels.shape[0]
-    # Pasting copies whole rows, and Pillow's core asks only that the pixels are of one size.
-    stored = _MAPPED_AS[pixels.strides[1]]
     result = Image.new(mode, size, None)
-    result.im.paste(Image.frombuffer(stored, size, pixels, "raw", stored, 0, 1).im, (0, 0, *size))
+    result.im.paste(mapped(pixels).im, (0, 0, *size))
     if image.palette:
-        result.putpalette(image.palette.copy())
+        result.putpalette(image.palette.copy(), image.palette.mode)
     result.info = image.info.copy()
     return result

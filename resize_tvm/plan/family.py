@@ -11,7 +11,7 @@ numbers that its ``resize`` leaves open. That is one of two things:
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,24 +29,31 @@ from .recipe import Packing, Recipe
 
 
 class Request(NamedTuple):
-    """A call of ``convention`` on an array of ``dtype``. ``given`` and ``named`` follow the size.
+    """A call of ``convention`` on an array of ``dtype``, with the ``named`` arguments but no size.
 
-    In a family it also has their ``types``, since each library has an enum whose member equals 3.
+    It has their ``types`` too, since each library has an enum with a member that equals 3. Only one
+    that ``is_simple`` makes a family: a program may meet any number of floats.
     """
 
     convention: str
     dtype: Any
-    given: tuple[Any, ...]
     named: tuple[tuple[str, Any], ...]
-    types: tuple[type, ...] = ()
+    types: tuple[type, ...]
+    is_simple: bool
 
-    def outline(self, shape: Sequence[Size], strides: Sequence[Size], size: Any) -> Any:
+    @classmethod
+    def of(cls, convention: str, dtype: Any, named: Mapping[str, Any]) -> Request:
+        simple = all(value is None or isinstance(value, int | str) for value in named.values())
+        return cls(convention, dtype, (*named.items(),), (*map(type, named.values()),), simple)
+
+    def outline(
+        self, shape: Sequence[Size], strides: Sequence[Size], size: Any, **more: Any
+    ) -> Any:
         """The outline for an input with this ``shape`` and ``strides``, which may be symbols."""
-        named = dict(self.named)
         if self.convention == "torch":
-            named.setdefault("channels_last", is_channels_last(shape, strides))
+            more["channels_last"] = is_channels_last(shape, strides)
         rule = getattr(conventions, self.convention).outline
-        return rule(shape, self.dtype, size, *self.given, **named)
+        return rule(shape, self.dtype, size, **dict(self.named), **more)
 
 
 class PassFamily(NamedTuple):

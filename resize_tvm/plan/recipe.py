@@ -149,7 +149,7 @@ class Recipe(NamedTuple):
             return Plan.of(conventions.pillow.outline(*given, self.mode, version=self.release))
         if self.like == "opencv":
             version = self.release or 5  # A recipe with no release was stored for OpenCV 5.
-            return Plan.of(conventions.opencv.outline(*given, 0, 0, self.mode, version))
+            return Plan.of(conventions.opencv.outline(*given, 0, 0, self.mode, version=version))
         outline = conventions.torch.outline(
             (1, shape[2], *shape[:2]),
             "uint8",

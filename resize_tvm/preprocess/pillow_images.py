@@ -72,12 +72,19 @@ def stored_pixels(image: Image.Image, box: tuple[int, int, int, int] | None = No
     channels, dtype = _storage(image.mode)
     if (whole := _exported(image, channels, dtype)) is not None:
         return whole[top:bottom, left:right]
-    # Pasting copies whole rows, and Pillow's core asks only that the pixels are of one size.
     array = np.empty((bottom - top, right - left, channels), dtype)
-    mode = _MAPPED_AS[channels * dtype.itemsize]
-    target = Image.frombuffer(mode, (right - left, bottom - top), array, "raw", mode, 0, 1)
-    target.im.paste(image.im, (-left, -top, image.width - left, image.height - top))
+    mapped(array).im.paste(image.im, (-left, -top, image.width - left, image.height - top))
     return array
+
+
+def mapped(array: np.ndarray) -> Image.Image:
+    """Return an image that shares the memory of a dense HWC ``array``, to paste from or into.
+
+    Pasting copies whole rows, and Pillow's core asks only that the pixels are of one size.
+    """
+    height, width, channels = array.shape
+    mode = _MAPPED_AS[channels * array.itemsize]
+    return Image.frombuffer(mode, (width, height), array, "raw", mode, 0, 1)
 
 
 @cache

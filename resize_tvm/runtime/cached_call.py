@@ -7,26 +7,22 @@ little more than allocating its result. Which arrays are used in place is up to 
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Hashable
+from numbers import Number
+from typing import Any
 
-from topi_ref.conventions.outline import Outline
-from topi_ref.spec import Spec
+import numpy as np
 
 from .._tvm.dtypes import itemsize
-from ..plan.family import Arrays, Family, Passes
 from ..plan.formats import result_order
-from ..plan.gradient import Gradient
-from ..plan.plan import Plan
-from ..plan.program import Knobs
-from ..plan.ways import Way, memory_order
-from .arrays import Layout, TorchTensors, check_room, kind_of
-from .database import forget_tuned_shapes, may_be_tuned, tuned_knobs
+from ..plan.ways import Way
+from .arrays import Kind, Layout, TorchTensors, check_room, kind_of
+from .database import forget_tuned_shapes
 from .operator import Processor
+from .threads import recent_thread_count
 from .torch_checks import check_quantized_alike, check_storage, note_write
+from .work import Work
 
-Resize: TypeAlias = Outline | Spec | Gradient
-"""What a kernel can compute. Each has the shapes and dtypes of its input and its result."""
 _MOST_CALLS = 128
 _MOST_BYTES = 64 * 2**20
 
@@ -73,48 +69,41 @@ recent = RecentCalls()
 def forget_plans() -> None:
     """Forgets the recent calls, so that later ones use the knobs that have been tuned since."""
     recent.clear()
+    recent.nbytes = 0
     forget_tuned_shapes()
 
 
-class Work(NamedTuple):
-    """One call for an operator: its ``family``, its ``sizes``, and what it gives.
+def frozen(value: Any) -> Any:
+    """Returns an argument as part of a key. Types are included: 2.0 equals 2, but is not a size."""
+    if isinstance(value, tuple | list):
+        return *value, *map(type, value)
+    return type(value), value
 
-    ``held`` keeps the arrays alive whose addresses are among the sizes.
+
+def _is_constant(value: Any) -> bool:
+    """Whether an argument is safe in a key. A tensor is hashed by identity, and can be changed."""
+    if isinstance(value, tuple | list):
+        return all(map(_is_constant, value))
+    return value is None or isinstance(value, Number | str | np.generic)
+
+
+def recent_call(
+    x: Any, kind: Kind, key: Any, new_call: Callable[..., CachedCall], arguments: tuple[Any, ...]
+) -> CachedCall:
+    """Returns the recent call with ``key`` on arrays like ``x``, or else a ``new_call``.
+
+    That is given ``x``, its layout and the ``arguments``, which ``key`` stands for.
     """
-
-    family: Family
-    sizes: Sequence[int]
-    out_shape: tuple[int, ...]
-    out_dtype: str
-    held: Any = None
-
-
-def described(
-    resize: Resize,
-    arrays: Arrays,
-    strides: Sequence[int],
-    processor: Processor,
-    knobs: Knobs | None = None,
-) -> Work:
-    """Returns the work of ``resize``. ``strides`` are the input's, and then those of an ``out``.
-
-    Without ``knobs`` it has those that tuning saved.
-    """
-    shape = resize.shape
-    passes, numbers, held = Passes.split(
-        resize.plan() if isinstance(resize, Gradient) else Plan.of(resize)
-    )
-    sizes = *shape, *strides, *numbers
-    if knobs is None and may_be_tuned(shape) and not isinstance(resize, Gradient):
-        own = strides[: len(shape)]
-        order = memory_order(shape, own, result_order(shape, own, *arrays.format))
-        knobs = tuned_knobs(resize, processor.tuning_key, order)
-    if knobs:
-        fixed, sizes = sizes[: len(sizes) - len(held)], sizes[len(sizes) - len(held) :]
-        family = Family(passes, arrays, len(sizes), tuple(sorted(knobs.items())), fixed)
-    else:
-        family = Family(passes, arrays, len(sizes))
-    return Work(family, sizes, resize.out_shape, resize.out_dtype, held)
+    key = kind.signature(x), key, new_call, recent_thread_count()
+    try:
+        call = recent.get(key)
+    except TypeError:  # An argument cannot be hashed. The convention will say if it is wrong.
+        return new_call(x, kind.layout(x), *arguments)
+    if call is None:
+        call = new_call(x, kind.layout(x), *arguments)
+        if recent.repeats(key) and _is_constant(arguments):
+            recent.keep(key, call)
+    return call
 
 
 class CachedCall:

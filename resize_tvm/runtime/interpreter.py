@@ -140,5 +140,5 @@ def release(record: Expr) -> None:
 
 def library() -> CLibrary:
     """The three functions, in that order."""
-    emitters = {"operator_reshape": reshape, "operator_run": run, "operator_release": release}
+    emitters = {"operator.reshape": reshape, "operator.run": run, "operator.release": release}
     return CLibrary(emitters, _CALL_ROUTINE)

@@ -16,7 +16,7 @@ from ..plan.plan import dense_strides
 from ..plan.program import Knobs
 from .arrays import Layout, NumpyArrays, TorchTensors, find_kind, kind_of
 from .cache import LlvmTarget
-from .cached_call import CachedCall, RecentCalls, described
+from .cached_call import CachedCall, RecentCalls
 from .cuda import device_code
 from .cuda.operator import Gpu, HostArrays
 from .dlpack import through_dlpack
@@ -24,6 +24,7 @@ from .host import check_runnable
 from .operator import Cpu, Processor, processor_of
 from .threads import recent_thread_count
 from .torch_checks import refuse_transforms
+from .work import described
 
 
 class Kernel:

@@ -115,9 +115,10 @@ class _Loaded(NamedTuple):
     addresses: Any
 
     @classmethod
-    def of(cls, stored: bytes) -> _Loaded:
+    def of(cls, stored: bytes, known: Mapping[str, int]) -> _Loaded:
+        """``known`` are the addresses so far. Without them, ready calls would need the lock."""
         code = Bytecode(*marshal.loads(stored))
-        addresses = (ctypes.c_int64 * len(code.routines))()
+        addresses = (ctypes.c_int64 * len(code.routines))(*(known.get(k, 0) for k in code.routines))
         return cls(stored, code.assembled(), code.routines, addresses)
 
 
@@ -126,7 +127,7 @@ class Operator:
 
     def __init__(self, family: Family | PreprocessFamily, target: LlvmTarget) -> None:
         self.family, self.target, self._native = family, target.text, preparing.run(interpreter)
-        self._loaded = _Loaded.of(marshal.dumps(({}, [])))
+        self._loaded = _Loaded.of(marshal.dumps(({}, [])), {})
 
     def reshape(self, sizes: Sequence[int], fills: bool = True) -> Reshaped | None:
         """Returns the operator at ``sizes``, or None if the family has no kernel for them.
@@ -149,12 +150,15 @@ class Operator:
 
     def _supply(self, loaded: _Loaded, status: int, sizes: Sequence[int]) -> None:
         """Gets the path or the routine that the interpreter found missing from ``loaded``."""
+        if loaded is not self._loaded:  # Another thread was here first.
+            return
         if status != bytecode.UNPLANNED:
             number = bytecode.MISSING - status
             key = loaded.routines[number]
             loaded.addresses[number] = self._address(key, partial(self._call, key, sizes))
-        elif loaded is self._loaded:
-            self._loaded = _Loaded.of(self._extended(loaded.stored, sizes))
+        else:
+            known = dict(zip(loaded.routines, loaded.addresses, strict=True))
+            self._loaded = _Loaded.of(self._extended(loaded.stored, sizes), known)
 
     def _extended(self, stored: bytes, sizes: Sequence[int]) -> bytes:
         """Returns newer bytecode than ``stored``: another process's, or with the path of sizes."""
@@ -226,10 +230,13 @@ class Cpu:
         return _operator_for(family, self.target).reshape(sizes, fills)
 
 
+_cpu = cache(Cpu)
+
+
 def processor_of(x: Any, device: str) -> Processor:
     """Returns the processor for the array ``x``, which is on ``device``."""
     if device == "cpu":
-        return Cpu(this_cpu())
+        return _cpu(this_cpu())
     if not device.startswith("cuda"):
         raise ValueError(f"the input is on {device}, but kernels run on cpu or cuda")
     return preparing.run(import_module, ".cuda.operator", __package__).Gpu.holding(x)

@@ -21,7 +21,7 @@ from resize_tvm.backends.lower import lower
 from resize_tvm.cli import tune as command
 from resize_tvm.cli import tune_report
 from resize_tvm.devices.targets import host_target
-from resize_tvm.runtime import cached_call, operator
+from resize_tvm.runtime import cached_call, operator, work
 from resize_tvm.runtime import interpolate as runtime
 from resize_tvm.runtime.cached_call import forget_plans
 from resize_tvm.runtime.database import Trial, tuned_knobs
@@ -241,9 +241,8 @@ def test_shapes_name_the_specs_that_interpolate_looks_up(monkeypatch):
         looked_up.append(outline.spec().transposed(order))
         return {}
 
-    monkeypatch.setattr(cached_call, "tuned_knobs", look_up)
-    for module in (cached_call, runtime):
-        monkeypatch.setattr(module, "may_be_tuned", lambda _: True)
+    monkeypatch.setattr(work, "tuned_knobs", look_up)
+    monkeypatch.setattr(work, "may_be_tuned", lambda _: True)
     monkeypatch.setattr(runtime, "CachedCall", lambda *_: mock.Mock(nbytes=0))
     monkeypatch.setattr(cached_call.recent, "keep", lambda *_: None)
     forget_plans()

@@ -128,6 +128,13 @@ def test_a_loaded_library_takes_the_same_images_and_pickles(path):
         assert type(got) is type(want) and np.array_equal(got, want)
 
 
+def test_a_second_library_is_not_taken_for_the_first(path, tmp_path):
+    patched = path.read_bytes().replace(b"prepare_description", b"another_description")
+    (tmp_path / path.name).write_bytes(patched)
+    first, second = (resize_tvm.load(each)._function for each in (path, tmp_path / path.name))
+    assert ctypes.cast(first, ctypes.c_void_p).value != ctypes.cast(second, ctypes.c_void_p).value
+
+
 def test_loading_imports_no_tvm(path):
     code = f"""
 import numpy as np, resize_tvm
@@ -183,8 +190,8 @@ def test_an_export_is_refused_by_name(tmp_path, name, target, reason):
 )
 def test_other_recipes_at_random_sizes(options, tmp_path, rng):
     prepare = Preprocess(**options)
-    prepare.export(tmp_path / "other.so")
-    loaded = resize_tvm.load(tmp_path / "other.so")
+    prepare.export(tmp_path / "operator.so")  # Our own functions have names like operator_run.
+    loaded = resize_tvm.load(tmp_path / "operator.so")
     for height, width in np.exp(rng.uniform(0, 7, (25, 2))).astype(int).tolist():
         for image in images(photo(height, width))[:5]:
             assert loaded(image).tobytes() == prepare(image).tobytes()

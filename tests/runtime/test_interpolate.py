@@ -80,7 +80,7 @@ def test_lines_give_torchs_strides(mode):
 
 def test_a_torch_that_overlooks_the_stride_of_a_lone_batch_is_followed(monkeypatch):
     monkeypatch.setattr("resize_tvm.runtime.interpolate.overlooks_lone_batch", lambda: True)
-    monkeypatch.setattr(runtime, "_torch_family", runtime._torch_family.__wrapped__)
+    monkeypatch.setattr(runtime, "_family", runtime._family.__wrapped__)
     x = noise((81, 160, 3), torch.uint8).permute(2, 0, 1)[None]
     got = interpolate(x, (20, 70), mode="bilinear")
     forget_plans()

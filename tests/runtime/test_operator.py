@@ -101,6 +101,16 @@ def _is_last(x):
     return x.is_contiguous(memory_format=torch.channels_last)
 
 
+def test_a_new_path_leaves_the_old_ones_ready(planned):
+    """Else they would wait for the lock, while another thread compiles the new one's kernel."""
+    x = np.zeros((1, 1, 100, 300), "uint8")
+    for image in (x, x, x[..., ::-1, :-1], x[..., ::-1, :-1]):
+        interpolate(image, (70, 90), mode="bilinear", antialias=True)
+    planned.clear()
+    interpolate(x, (70, 91), mode="bilinear", antialias=True)
+    assert planned == []
+
+
 def test_the_oldest_calls_make_room(monkeypatch):
     cached_call.forget_plans()
     x = np.zeros((1, 1, 33, 200), "uint8")

@@ -19,6 +19,22 @@ def test_opencv_at_changing_sizes_and_on_views():
         assert np.array_equal(got, cv2.resize(x, (70, 50))) and got.flags.c_contiguous
 
 
+def test_cv2s_own_order_of_arguments_and_its_keywords():
+    x = photo(120, 160)
+    for given, named in [
+        (((70, 50), None, 0, 0, cv2.INTER_NEAREST), {}),
+        ((None, None, 0.5, 0.25), {}),
+        ((), {"dsize": tuple(np.array([70, 50])), "dst": None}),
+    ]:
+        assert np.array_equal(resize(x, "opencv", *given, **named), cv2.resize(x, *given, **named))
+
+
+def test_a_palette_with_alpha_keeps_its_colours():
+    image = Image.fromarray(photo(20, 30, 4)).quantize(16)
+    got, want = resize(image, "pillow", (70, 41)), image.resize((70, 41))
+    assert got.convert("RGBA").tobytes() == want.convert("RGBA").tobytes()
+
+
 def test_equal_arguments_of_other_types_are_not_taken_for_a_repeated_call():
     x = photo(120, 160)
     area = resize(x, "opencv", (70, 50), interpolation=3)
@@ -70,6 +86,8 @@ def test_torch_follows_the_tensors_memory_format_and_keeps_gradients():
         ((photo(4, 4), "cv2", (2, 2)), ValueError, "one of jax, .*not 'cv2'"),
         ((Image.new("P", (4, 4)), "opencv", (2, 2)), ValueError, "no PIL image of mode P"),
         ((Image.new("RGB", (4, 4)), "torch", (2, 2)), ValueError, "numpy.asarray"),
+        ((Image.new("RGB", (0, 4)), "pillow", (2, 2)), ValueError, "at least 1"),
+        ((photo(4, 4), np.array([2, 2])), ValueError, "convention must be"),
         (([[1]], "opencv", (2, 2)), TypeError, "not list"),
         ((torch.ones(4, 4, requires_grad=True), "opencv", (2, 2)), ValueError, "gradients"),
     ],

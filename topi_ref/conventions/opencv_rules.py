@@ -100,6 +100,7 @@ def opencv(
     fx: float = 0,
     fy: float = 0,
     interpolation: Any = "linear",
+    *,
     version: str | int | None = None,
 ) -> Outline:
     """The spec of ``cv2.resize`` on an array of this (H, W) or (H, W, C) ``shape``.

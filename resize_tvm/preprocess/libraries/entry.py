@@ -139,8 +139,8 @@ class Entry(NamedTuple):
             code.store(inputs, k, value)
         bytecode = words_at(call("int64", "address_of_bytecodes"))[number]
         routines = call("int64", "address_of_routines")
-        call("int32", "operator_reshape", bytecode, routines, address := address_of(inputs), 1)
+        call("int32", "operator.reshape", bytecode, routines, address := address_of(inputs), 1)
         _require((record := let(words_at(address)[0])) > 0, status, Status.NO_MEMORY)
-        failed = call("int32", "operator_run", record, pixels, out)
-        call("int32", "operator_release", record)
+        failed = call("int32", "operator.run", record, pixels, out)
+        call("int32", "operator.release", record)
         _require(failed == 0, status, Status.NO_MEMORY)

@@ -43,7 +43,7 @@ def export(
     path = _checked_path(Path(path))
     chosen = _checked_target(resolve_target(target, ("llvm",)))
     linker = _linker(chosen) if path.suffix == ".so" else None
-    name = re.sub(r"\W|^(?=\d)", "_", path.stem.removeprefix("lib") or "lib", flags=re.ASCII)
+    name = re.sub(r"\W|^(?=\d)", "_", path.stem, flags=re.ASCII)
     features = [each[1:] for each in chosen.attrs["mattr"] if each[1:] in X86_FEATURES]
     variants = [PreprocessFamily(r, p) for r in dict.fromkeys(recipes) for p in _packings(r)]
     entry = Entry(variants, _formats(variants))
@@ -138,11 +138,12 @@ def _object_file(
     }
     data += address_table("bytecodes", [f"bytecode{k}" for k in range(len(entry.variants))])
     data += address_table("routines", list(routines))
-    inner = {f"entry_{each}": getattr(entry, each) for each in ("shape", "run", "variant")}
+    # With a dot in their names, no C identifier can be the same.
+    inner = {f"entry.{each}": getattr(entry, each) for each in ("shape", "run", "variant")}
     library = interpreter.library()
     emitters = {**library.emitters, **routines, **inner}
     library = library._replace(emitters=emitters, llvm_ir=library.llvm_ir + data)
-    public = {each.replace("entry", name, 1): each for each in inner}
+    public = {each.replace("entry.", f"{name}_"): each for each in inner}
     described = constant(f"{name}_description", MARKER + description.encode() + b"\0", "")
     module = compile_c_functions(library.functions(), target)
     return standalone_object(module, public, features, Status.BAD_CPU.value, described)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 import json
 import os
 import sys
@@ -13,10 +14,12 @@ import numpy as np
 
 from ...plan.recipe import Packing, Recipe
 from ...runtime.arrays import NumpyArrays
+from ...runtime.operator import NO_MEMORY
 from .. import Preprocess
 from ..images import Pixels
 from . import FORMAT_VERSION, MARKER, Status
 
+_loads = itertools.count()
 _SHARED_OBJECT = 3
 """The type in an ELF header of a library. An object file has 1."""
 
@@ -56,10 +59,11 @@ def _description(contents: bytes) -> dict[str, Any]:
 @cache
 def _opened(contents: bytes) -> ctypes.CDLL:
     """Loads from memory. By its path, the system would keep serving a file that was replaced."""
-    descriptor = os.memfd_create("resize-tvm")  # It stays open, so that its name is not reused.
-    with open(descriptor, "wb", closefd=False) as file:
+    with open(os.memfd_create("resize-tvm"), "wb") as file:
         file.write(contents)
-    return ctypes.CDLL(f"/proc/self/fd/{descriptor}")
+        file.flush()
+        # The system also knows a library by this name, so each is spelt in a way of its own.
+        return ctypes.CDLL(f"/proc/self/fd/{'./' * next(_loads)}{file.fileno()}")
 
 
 class LoadedPreprocess(Preprocess):
@@ -87,7 +91,7 @@ class LoadedPreprocess(Preprocess):
             pixels = _interleaved(pixels)
         number, sizes = self._variants[recipe, pixels.packing], pixels[4:]
         if self._function(number, pixels.address, *sizes, result):
-            raise MemoryError("no memory for a table or a temporary of this resize")
+            raise MemoryError(NO_MEMORY)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Stored pickles name this class, and hold the whole library."""
