@@ -12,7 +12,7 @@ from resize_tvm.devices.targets import cuda_target
 from resize_tvm.kernels.gpu import plan
 from resize_tvm.kernels.gpu.cuda_builder import divisor
 from resize_tvm.plan.bytecode import path_taken
-from resize_tvm.plan.family import family_of
+from resize_tvm.plan.family import Passes
 from resize_tvm.plan.plan import Plan
 from resize_tvm.runtime.cuda.code import launches
 from topi_ref.sizes import variable
@@ -134,10 +134,13 @@ def test_window_starts_that_fall_get_no_tile():
     ids=["pooling", "thumbnail", "far apart", "channels", "sliding", "short windows", "one pass"],
 )
 def test_a_call_on_symbols_gets_the_launches_of_its_numbers(spec):
-    family, sizes, _ = family_of(Plan.of(spec), {})
+    family, sizes, _ = Passes.split(Plan.of(spec))
+    rank = max(axis.axis for axis in spec.axes) + 1  # Trailing channels stay numbers.
+    sizes = [*spec.shape[:rank], *sizes]
     symbols = [variable(f"size{k}") for k in range(len(sizes))]
     values = dict(zip(symbols, sizes, strict=True))
-    program = path_taken(lambda: try_lower(family.plan(symbols), TARGET), values).program
+    planned = family.plan([*symbols[:rank], *spec.shape[rank:]], symbols[rank:])
+    program = path_taken(lambda: try_lower(planned, TARGET), values).program
 
     def outline(routine):
         taps = getattr(routine, "horizontal", None)
