@@ -9,35 +9,27 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
 import sys
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import NoReturn
 
 from . import conventions
+from .command import Parser, exit_status, printable
 from .conformance import files
 from .conformance.case import cases
 from .conformance.isolation import engine_of
+from .conformance.known import Known
 from .conformance.report import Report
 from .conformance.run import TIMEOUT, conform, report_on
 from .engines import ENGINES, Engine
 from .engines.repro import output_folder
 
-_EXIT_STATUS = "Exit status: 0 passed, 1 a case failed or none passed, 2 bad input or usage."
-_INTERRUPTED, _PIPE_CLOSED = 130, 141
-"""What a shell reports for a process ended by SIGINT and by SIGPIPE."""
 _ENGINES = {engine.name: engine for engine in ENGINES}
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise ValueError(f"{message} (see {self.prog} --help)")
-
-
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="python -m topi_ref", description=__doc__, epilog=_EXIT_STATUS)
+    parser = Parser(prog="python -m topi_ref", description=__doc__)
     add = parser.add_mutually_exclusive_group(required=True).add_argument
     add("function", nargs="?", metavar="MODULE:FUNCTION", help="the resize to test")
     add("--engine", choices=_ENGINES, help="test this installed engine")
@@ -79,7 +71,8 @@ def _of_results(args: argparse.Namespace, filters: dict) -> Report:
     if not chosen:
         raise ValueError(f"none of the chosen cases was exported to {args.results}")
     judge = partial(files.written_result, args.results, strict=args.strict)
-    return report_on(chosen, judge, False, args.known, args.update_known)
+    known = Known(args.known, chosen[0].convention, args.update_known)
+    return report_on(chosen, judge, False, known)
 
 
 def _of_engine(args: argparse.Namespace, engine: Engine, filters: dict) -> Report:
@@ -110,25 +103,13 @@ def _run(args: argparse.Namespace) -> int:
         named = {"engine": args.engine, "engine_version": report.engine_version}
         document = {**report.to_dict(), "command": "conform", **(named if args.engine else {})}
         text = json.dumps(document, indent=2)
-    else:  # Escape control characters, since the function's errors may contain any.
-        text = "\n".join(line.encode("unicode_escape").decode() for line in text.split("\n"))
-    print(text, flush=True)
+    print(printable(text, sys.stdout))
     return int(not report.ok)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command and return its exit status."""
-    try:
-        return _run(_parser().parse_args(argv))
-    except KeyboardInterrupt:
-        return _INTERRUPTED
-    except BrokenPipeError:
-        # Python flushes stdout again at exit, which would print a second error.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _PIPE_CLOSED
-    except (ValueError, ImportError, OSError) as error:
-        print(f"topi_ref: error: {' '.join(str(error).split())}", file=sys.stderr)
-        return 2
+    return exit_status("topi_ref", lambda: _run(_parser().parse_args(argv)))
 
 
 if __name__ == "__main__":

@@ -13,28 +13,20 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from contextlib import contextmanager
 from typing import Any, TextIO
 
+from topi_ref.command import printable
+
 _UNLIMITED = 10_000
 _COLOURS = {"ok": "green", "wrong": "bold red"}
 
 
-def printable(text: object) -> str:
-    """Returns ``text`` with its control characters escaped, except for line breaks."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in str(text))
-
-
-def _encodable(text: object, stream: TextIO) -> str:
-    encoding = stream.encoding or "utf-8"
-    return printable(text).encode(encoding, "backslashreplace").decode(encoding)
-
-
 def say(text: object = "") -> None:
     """Print a result. It is not wrapped, so it can be pasted."""
-    print(_encodable(text, sys.stdout))
+    print(printable(text, sys.stdout))
 
 
 def note(text: object) -> None:
     """Print a remark or progress on standard error."""
-    print(_encodable(text, sys.stderr), file=sys.stderr, flush=True)
+    print(printable(text, sys.stderr), file=sys.stderr, flush=True)
 
 
 def _console(stream: TextIO) -> Any:
@@ -58,7 +50,7 @@ def print_table(
     for name in columns:
         table.add_column(Text(name), justify="right" if name in right else "left", overflow="fold")
     for row in rows:
-        cells = [_encodable(cell, sys.stdout) for cell in row]
+        cells = [printable(cell, sys.stdout) for cell in row]
         table.add_row(*(Text(cell, _COLOURS.get(cell, "")) for cell in cells))
     console = _console(sys.stdout)
     with console.capture() as captured:  # rich would turn a closed pipe into exit status 1.
@@ -86,7 +78,9 @@ def progress(title: str, total: int | None = None) -> Iterator[Callable[..., Non
         **options,  # type: ignore[arg-type]
     ) as bar:
         task = bar.add_task("", total=total, label="")
-        yield lambda text="": bar.update(task, advance=1, label=printable(text), refresh=True)
+        yield lambda text="": bar.update(
+            task, advance=1, label=printable(text, sys.stderr), refresh=True
+        )
 
 
 def _plain(value: Any) -> Any:

@@ -106,3 +106,14 @@ def test_weights_of_seven_bits_are_named(rng):
     spec = conventions.onnx(x.shape, x.dtype, sizes=(9, 11), mode="linear")
     with pytest.raises(AssertionError, match="cause: the weights of axis 1 were cut to 7 bits"):
         assert_matches(got.astype("int8"), x, spec)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+def test_a_weight_taken_from_a_truncated_coordinate_is_named(dtype, rng):
+    x = rng.integers(64, 192, (9, 7)).astype(dtype)
+    at = (np.arange(11) + 0.5) * 7 / 11 - 0.5
+    left = at.astype(int)  # The first output gets a negative weight.
+    got = x[:, left] * (1 - at + left) + x[:, np.minimum(left + 1, 6)] * (at - left)
+    spec = conventions.onnx(x.shape, dtype, sizes=(9, 11), mode="linear")
+    with pytest.raises(AssertionError, match=r"cause: the border was extrapolated.*at the start"):
+        assert_matches((got.round() if dtype == "uint8" else got).astype(dtype), x, spec)

@@ -50,6 +50,15 @@ def wears_out(x, **arguments):
 def ignores_strides(x, **arguments):
     return good(x if x.flags.c_contiguous else x[..., ::-1], **arguments)
 
+def hangs_when_small(x, **arguments):
+    if x.size < 35:
+        print("waiting")
+        time.sleep(600)
+    return good(x, **arguments) + 1
+
+def loses_signs(x, **arguments):
+    return good(x, **arguments) + 0
+
 number = 3
 """
 
@@ -140,6 +149,24 @@ def test_a_shrunk_failure_becomes_a_test_that_keeps_its_strides(folder):
     test()
 
 
+def test_the_test_for_a_lost_sign_of_zero_fails(folder):
+    words = "mine:loses_signs --convention onnx --mode nearest --dtype float32 --repro new"
+    assert main([*words.split(), "--no-shrink"]) == 1
+    (path,) = (folder / "new").iterdir()
+    test = runpy.run_path(str(path))["test_resize"]
+    with pytest.raises(AssertionError):
+        test()
+    test.__globals__["loses_signs"] = right
+    test()
+
+
+@pytest.mark.exhaustive
+def test_shrinking_stops_at_the_first_hang(capsys):
+    report = conform("mine:hangs_when_small", "onnx", rank=2, mode="linear", timeout=1)
+    assert len(report.failures) == 1
+    assert capsys.readouterr().err.count("waiting") == 2  # It is confirmed in a new worker.
+
+
 def failing(*ranks):
     return lambda x, **arguments: right(x, **arguments) + (x.ndim in ranks)
 
@@ -165,12 +192,23 @@ def test_an_update_keeps_comments_and_the_cases_that_did_not_run(folder, encodin
     assert added.startswith(f"{linear}  # wrong values".encode())
 
 
+def test_a_listed_crash_is_not_run_in_the_callers_process(folder):
+    (case,) = cases("onnx", rank=5, mode="linear")
+    (folder / "k").write_text(f"{case}  # it used to be wrong\n")
+    options = {"rank": 5, "mode": "linear", "known": "k"}
+    assert conform("mine:fragile", "onnx", update_known=True, **options).ok
+    calls = []
+    assert conform(lambda x, **_: calls.append(x), "onnx", **options).known and not calls
+
+
 def test_known_failures_under_pytest(folder):
-    (folder / "known.txt").write_text("\n".join(map(str, cases("onnx", rank=3))))
+    lines = [*map(str, cases("onnx", rank=3))]
+    lines += [f"{case}  # the function crashed" for case in cases("onnx", rank=5)]
+    (folder / "known.txt").write_text("\n".join(lines))
     (folder / "test_mine.py").write_text(
         """import topi_ref, mine
 
-@topi_ref.parametrize("onnx", rank=(1, 2, 3), known="known.txt")
+@topi_ref.parametrize("onnx", rank=(1, 2, 3, 5), known="known.txt")
 def test_resize(case, tmp_path):
     if case.input.ndim == 1:
         raise NotImplementedError
@@ -180,7 +218,7 @@ def test_resize(case, tmp_path):
     )
     env = {**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     done = subprocess.run([sys.executable, "-m", "pytest"], capture_output=True, text=True, env=env)
-    assert "1 failed, 2 passed, 1 skipped, 1 xfailed" in done.stdout and "XPASS" in done.stdout
+    assert "1 failed, 2 passed, 1 skipped, 3 xfailed" in done.stdout and "XPASS" in done.stdout
 
 
 def exported(folder, words):
@@ -206,6 +244,15 @@ def test_an_engine_needs_only_the_exported_files(folder, capsys, convention):
         assert entry == json.loads((place / "data.json").read_text()) and entry["atol"] <= 1
         y.tofile(place / "result.bin")
     assert judged(capsys, "--strict")["passed"] == len(cases(convention, dtype="uint8"))
+
+
+def test_a_new_export_leaves_no_old_result_to_pass(folder, capsys):
+    words = "--convention torch --rank 3"
+    for _, place in exported(folder, words):
+        np.save(place / "result.npy", np.load(place / "output.npy"))
+    assert judged(capsys)["ok"]
+    exported(folder, words)
+    assert judged(capsys)["passed"] == 0
 
 
 def test_written_results_get_causes_and_the_expected_outputs_are_none(folder, capsys):

@@ -47,7 +47,8 @@ def _followed(value: Any, steps: list[dis.Instruction], at: int) -> Iterator[Any
     yield value
     after = steps[at + 1]
     if callable(value) and is_stock(value):
-        if "CALL" in after.opname and _GENERATORS.fullmatch(getattr(value, "__name__", "")):
+        seedless = "CALL" in after.opname or (after.opname, after.argval) == ("LOAD_CONST", None)
+        if seedless and _GENERATORS.fullmatch(getattr(value, "__name__", "")):
             raise Opaque("a generator without a seed")
         # The key has only the name of a library's class, so it needs the constant that is read.
         member = getattr(value, after.argval, None) if after.opname in _ATTRIBUTE else None

@@ -46,6 +46,8 @@ _BOOKKEEPING = re.compile(
     r"|(type_)?param\w+|builtins|class\w*cell|cached|loader|spec|slotnames|warningregistry)__"
 )
 """Matches members that Python or a decorator adds, and that no trusted code reads."""
+_CODE = "code argcount kwonlyargcount flags names varnames freevars cellvars exceptiontable"
+"""The attributes of a code object, besides its constants, that decide what it does."""
 _MEMBERS = {
     slice: ("start", "stop", "step"),
     re.Pattern: ("pattern", "flags"),
@@ -56,7 +58,6 @@ _MEMBERS = {
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
     types.SimpleNamespace: (),
-    types.CodeType: ("co_code", "co_consts", "co_argcount", "co_kwonlyargcount", "co_flags"),
 }
 """The attributes that hold the whole state of some of Python's types."""
 _LRU_CACHE = type(lru_cache(print))
@@ -106,6 +107,8 @@ class Fingerprint:
             return self._array(value)
         if isinstance(value, str):
             check_names(value)
+            if value.lower() in ("now", "today"):
+                raise Opaque(f"{value!r}, which NumPy may read as a date")
         if isinstance(value, np.dtype):
             self._add(dict(value.metadata or {}))
         if isinstance(value, types.CodeType):
@@ -138,9 +141,12 @@ class Fingerprint:
             return [*value.items(), isinstance(value, defaultdict) and value.default_factory]
         if isinstance(value, set | frozenset):
             return sorted(value, key=lambda member: Fingerprint(member).key)
+        if isinstance(value, types.CodeType):
+            facts = [getattr(value, f"co_{name}", None) for name in _CODE.split()]
+            return [value.co_consts, repr(facts).encode()]
         for kind, names in _MEMBERS.items():
             if isinstance(value, kind):
-                return [*(getattr(value, name) for name in names), _code_names(value)]
+                return [getattr(value, name) for name in names]
         if isinstance(value, types.ModuleType) and not is_library(value.__name__):
             return [_attributes(value)]
         if is_dataclass(value) and home(type(value)).startswith("topi_ref"):
@@ -175,12 +181,6 @@ class Fingerprint:
                 raise Opaque(f"the classes registered with {value.__name__}")
             return [*named, value.__bases__]
         raise Opaque(f"a {type(value).__qualname__}")
-
-
-def _code_names(value: Any) -> bytes:
-    """Returns the names and exception handlers of a code object, and nothing for other values."""
-    parts = "co_names", "co_varnames", "co_freevars", "co_cellvars", "co_exceptiontable"
-    return repr([getattr(value, part, None) for part in parts]).encode()
 
 
 def _attributes(value: Any) -> tuple[tuple[bytes, Any], ...]:

@@ -22,8 +22,9 @@ _TRUSTED = re.compile(
     | (_?struct|_?hashlib|zlib|ml_dtypes|_pytest\.assertion)\..* | topi_ref\.(?!.*\.conform$).*
     | _?io\.(open|BytesIO|StringIO) | (nt|posix)path\.(join|split|splitext|basename|dirname)
     | dataclasses\.(as(dict|tuple)|_?replace|FrozenInstanceError) | typing\.Generic | random\.Random
-    # loadtxt and genfromtxt look for a file without opening it, and a date may be "now".
-    | numpy\.((linalg|fft|lib\.stride_tricks)\.)?(?!loadtxt|genfromtxt|datetime64)\w+
+    # These four look for a file without opening it, and as_strided reads outside its argument.
+    | numpy\.((linalg|fft)\.)?(?!loadtxt|genfromtxt|fromregex|DataSource)\w+
+    | numpy\.lib\.stride_tricks\.sliding_window_view
     | numpy\.random\.(\w+\.)?(default_rng|Generator|RandomState|SeedSequence|PCG64|MT19937)
     | scipy\.(ndimage|interpolate|signal)\..*
     | tvm\.topi\.testing\..*(_python|adaptive_pool)

@@ -4,15 +4,22 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ..arrays import to_numpy
+from ..diagnose.assertion import failure_message
+from ..diagnose.causes import in_words
 from ..diagnose.deviations import Cause
-from .case import CHANGED, Case, as_result, error_text
+
+if TYPE_CHECKING:
+    from .case import Case
 
 PASSED, EXCUSED, UNSUPPORTED, FAILED = "passed", "excused", "unsupported", "failed"
-HUNG = "the function hung"
+CRASHED, HUNG = "the function crashed", "the function hung"
+CHANGED = "the function changed its input"
+_TENSOR_PROTOCOLS = ("numpy", "__dlpack__", "__array__", "__array_interface__")
 _LONGEST_ERROR = 160
 
 
@@ -40,6 +47,22 @@ class Attempt(NamedTuple):
         if self.fault:
             return [self.fault] if kinds is None or self.fault.kind in kinds else []
         return self.case.causes(self.got, kinds)
+
+    def message(self, causes: list[Cause]) -> str:
+        """Describes the failure, given its ``causes``."""
+        case, words = self.case, in_words(causes)
+        if self.got is None:
+            return words
+        verdict = case.compare(self.got)
+        return failure_message(self.got, case.input, case.spec, verdict, words, case.foreign)
+
+
+def error_text(error: BaseException) -> str:
+    """Returns ``str(error)``, or an empty string if that itself raises."""
+    try:
+        return str(error)
+    except Exception:
+        return ""
 
 
 def main_line(text: str) -> str:
@@ -78,12 +101,16 @@ def attempt(function: Callable[..., Any], case: Case, strict: bool) -> Attempt:
 
 def judged(case: Case, returned: Any, strict: bool) -> Attempt:
     """Classifies what a function ``returned`` for ``case``."""
-    try:
-        got = as_result(returned)
-    except TypeError as error:
-        case.restore_input()
-        return Attempt(case, FAILED, fault=Cause("the result is not an array", str(error)))
-    if case.restore_input():
+    got, flaw = None, f"the result is {type(returned).__name__}, not an array"
+    try:  # A lazy tensor may only compute, and fail, when it is first read.
+        if any(hasattr(returned, name) for name in _TENSOR_PROTOCOLS):
+            got = np.array(to_numpy(returned))
+    except (Exception, SystemExit) as error:
+        flaw = f"the result, a {type(returned).__name__}, is unreadable: {error_text(error)}"
+    changed = case.restore_input()
+    if got is None:
+        return Attempt(case, FAILED, fault=Cause("the result is not an array", flaw))
+    if changed:
         return Attempt(case, FAILED, fault=Cause.of(CHANGED))
     if case.compare(got).ok:
         return Attempt(case, PASSED)

@@ -10,45 +10,22 @@ from typing import Any
 import numpy as np
 
 from .. import conventions
-from ..arrays import to_numpy
 from ..cached import cached_property
-from ..diagnose.assertion import failure_message
-from ..diagnose.causes import explain, in_words
+from ..diagnose.causes import explain
 from ..diagnose.compare import Comparison, compare
 from ..diagnose.deviations import Cause
 from ..engines.models import resize_model
 from ..spec import DTYPES, Spec, dtype_name
 from ..spec.rule import check_choice
+from .attempt import FAILED, judged
 from .inputs import make_input
 from .suite import Call, Quirk, Suite
-
-CHANGED = "the function changed its input"
-_TENSOR_PROTOCOLS = ("numpy", "__dlpack__", "__array__", "__array_interface__")
 
 
 def suite_of(convention: str) -> Suite:
     """Returns the `Suite` of one of `topi_ref.conventions`."""
     check_choice("convention", convention, conventions.__all__)
     return import_module(f".suites.{convention}_cases", __package__).SUITE
-
-
-def error_text(error: BaseException) -> str:
-    """Returns ``str(error)``, or an empty string if that itself raises."""
-    try:
-        return str(error)
-    except Exception:
-        return ""
-
-
-def as_result(got: Any) -> np.ndarray:
-    """Copies ``got`` into a NumPy array. Raises `TypeError` if it is not a readable tensor."""
-    kind = type(got).__name__
-    try:  # A lazy tensor may only compute, and fail, when it is first read.
-        if any(hasattr(got, name) for name in _TENSOR_PROTOCOLS):
-            return np.array(to_numpy(got))
-    except (Exception, SystemExit) as error:
-        raise TypeError(f"the result, a {kind}, is unreadable: {error_text(error)}") from error
-    raise TypeError(f"the result is {kind}, not an array")
 
 
 def _word(value: Any) -> str:
@@ -68,6 +45,7 @@ class Case:
         self.convention, self.call, self.reason = convention, call, call.reason
         self.suite = suite_of(convention)
         self.mode = self.suite.mode(call.arguments)
+        self.dtype, self.rank = call.dtype, len(call.shape)
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -150,26 +128,15 @@ class Case:
                 return [Cause.of(bug.words)]
         return explain(got, self.input, self.spec, self.convention, kinds)
 
-    def describe(self, got: np.ndarray, cause: str | None) -> str:
-        """Returns the failure message for the wrong result ``got``."""
-        return failure_message(got, self.input, self.spec, self.compare(got), cause, self.foreign)
-
     def check(self, got: Any, *, strict: bool = False) -> None:
         """Raises `AssertionError` unless ``got`` is the right result and ``input`` is unchanged.
 
         With ``strict``, the real library's own deviations (``departures``) fail too.
         """
         __tracebackhide__ = True
-        try:
-            result = as_result(got)
-        except TypeError as error:
-            self.restore_input()
-            raise AssertionError(f"{self}: {error}") from None
-        if self.restore_input():
-            raise AssertionError(f"{self}: {CHANGED}")
-        if not self.compare(result).ok and (strict or not self.excuse(result)):
-            cause = in_words(self.causes(result))
-            raise AssertionError(f"{self} ({self.reason}): {self.describe(result, cause)}")
+        outcome = judged(self, got, strict)
+        if outcome.status == FAILED:
+            raise AssertionError(f"{self} ({self.reason}): {outcome.message(outcome.causes())}")
 
     def to_onnx(self) -> Any:
         """Returns an ONNX case as a model of one node, with the input "x" and the output "y"."""
@@ -220,29 +187,18 @@ def cases(convention: str, *, dtype: Any = None, rank: Any = None, mode: Any = N
     Pillow's "RGBA" and "LA", whose extra ``mode`` argument ``Image.resize`` does not take.
     """
     every = every_case(convention)
-    filters = {
-        "dtype": (dtype if dtype is None else [*map(dtype_name, _choices(dtype))]),
-        "rank": rank,
-        "mode": mode,
-    }
-    facts: list[dict[str, Any]] = [
-        {"dtype": c.call.dtype, "rank": len(c.call.shape), "mode": c.mode} for c in every
-    ]
-    kept = [dtype is not None or fact["dtype"] != "bfloat16" for fact in facts]
-    if mode is None:
-        kept = [
-            keep and c.mode not in c.suite.on_request for keep, c in zip(kept, every, strict=True)
-        ]
+    kept = [case for case in every if dtype is not None or case.call.dtype != "bfloat16"]
+    kept = [case for case in kept if mode is not None or case.mode not in case.suite.on_request]
+    dtypes = dtype if dtype is None else [*map(dtype_name, _choices(dtype))]
+    filters = {"dtype": dtypes, "rank": rank, "mode": mode}
+    filters = {name: given for name, given in filters.items() if given is not None}
     for name, given in filters.items():
-        if given is not None:
-            known, wanted = list(dict.fromkeys(fact[name] for fact in facts)), _choices(given)
-            if unknown := [value for value in wanted if value not in known]:
-                choices = ", ".join(map(str, sorted(known)))
-                raise ValueError(
-                    f"no {convention} case has {name} {unknown[0]!r}: choose from {choices}"
-                )
-            kept = [keep and fact[name] in wanted for keep, fact in zip(kept, facts, strict=True)]
-    if not any(kept):
-        asked = " and ".join(f"{name} {v!r}" for name, v in filters.items() if v is not None)
+        known, wanted = sorted({getattr(case, name) for case in every}), _choices(given)
+        if unknown := [value for value in wanted if value not in known]:
+            choices = f"choose from {', '.join(map(str, known))}"
+            raise ValueError(f"no {convention} case has {name} {unknown[0]!r}: {choices}")
+        kept = [case for case in kept if getattr(case, name) in wanted]
+    if not kept:
+        asked = " and ".join(f"{name} {given!r}" for name, given in filters.items())
         raise ValueError(f"no {convention} case has {asked}")
-    return [case for case, keep in zip(every, kept, strict=True) if keep]
+    return kept

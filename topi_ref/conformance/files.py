@@ -19,8 +19,8 @@ from ..diagnose.deviations import Cause
 from ..engines.repro import Expected
 from ..reference.evaluator import resize
 from ..spec import INTEGERS
-from .attempt import FAILED, UNSUPPORTED, Attempt, errored, judged
-from .case import Case, error_text, every_case
+from .attempt import FAILED, UNSUPPORTED, Attempt, error_text, errored, judged
+from .case import Case, every_case
 
 FORMAT_VERSION = 1
 MANIFEST = "cases.json"
@@ -37,6 +37,8 @@ def _tolerances(case: Case, right: np.ndarray) -> dict[str, float]:
 
 def _write_case(case: Case, folder: Path) -> dict[str, Any]:
     """Writes the files of ``case`` into ``folder``, and returns its description."""
+    for name in _RESULTS:  # An old result would pass for an engine that now writes none.
+        (folder / name).unlink(missing_ok=True)
     x, y = np.ascontiguousarray(case.input), np.ascontiguousarray(resize(case.input, case.spec))
     facts = {"version": FORMAT_VERSION, **case.to_dict(), "folder": folder.name}
     facts |= {"out_shape": y.shape, "out_dtype": y.dtype.name, **_tolerances(case, y)}

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..diagnose.causes import in_words
 from ..diagnose.deviations import ROUNDED_ONCE
 from ..spec import FLOATS
 from .attempt import FAILED, HUNG, Attempt
@@ -111,17 +109,19 @@ def _headings(failed: list[Attempt], kinds: list[list[str]]) -> list[str]:
     ]
 
 
-def _fails_alike(run: Callable[[Case], Attempt], kinds: set[str], case: Case) -> bool:
-    """Whether ``case`` fails with exactly these ``kinds`` of cause.
+def _shrunk(run: Callable[[Case], Attempt], one: Attempt, kinds: set[str]) -> Attempt:
+    """Shrinks ``one`` while it has exactly these ``kinds`` of cause, or wrong values if none."""
+    # Shrinking stops at a hang, since every further step might wait for the whole timeout.
+    hung = HUNG in kinds
 
-    If ``kinds`` is empty, any wrong values count.
-    """
-    other = run(case)
-    if other.status != FAILED:
-        return False
-    if not kinds:
-        return other.has_wrong_values
-    return {cause.kind for cause in other.causes(kinds)} == kinds
+    def fails_alike(case: Case) -> bool:
+        nonlocal hung
+        if hung or (other := run(case)).status != FAILED:
+            return False
+        hung = other.fault is not None and other.fault.kind == HUNG
+        return {c.kind for c in other.causes(kinds)} == kinds if kinds else other.has_wrong_values
+
+    return run(shrink(one.case, fails_alike))
 
 
 def grouped(failed: list[Attempt], run: Callable[[Case], Attempt] | None) -> list[Failure]:
@@ -134,16 +134,12 @@ def grouped(failed: list[Attempt], run: Callable[[Case], Attempt] | None) -> lis
     smallest: dict[Any, tuple[Case, list[str], str]] = {}
     for one, found in zip(failed, kinds, strict=True):
         case = one.case
-        key = (*found, case.mode, case.call.dtype, len(case.call.shape)) if run else case
+        key = (*found, case.mode, case.dtype, case.rank) if run else case
         if key not in smallest or weight(case) < weight(smallest[key][0]):
-            small = one
-            if run and HUNG not in found:  # Each step would wait for the whole timeout.
-                small = run(shrink(case, partial(_fails_alike, run, set(found))))
+            small = _shrunk(run, one, set(found)) if run else one
             # An unexplained failure may show a known cause once it is small.
             causes = small.causes(found or (known if small is not one else ()))
-            words = in_words(causes)
-            message = words if small.got is None else small.case.describe(small.got, words)
-            smallest[key] = small.case, found or [cause.kind for cause in causes], message
+            smallest[key] = small.case, found or [c.kind for c in causes], small.message(causes)
         shrunk.append(smallest[key])
     headings = _headings(failed, [found for _, found, _ in shrunk])
     return [

@@ -10,8 +10,8 @@ from ..diagnose.deviations import Cause
 from ..engines import Engine, called
 from ..engines.steps import Imported
 from ..workers import Crash, Hang, Workers
-from .attempt import FAILED, HUNG, Attempt, attempt
-from .case import Case, error_text
+from .attempt import CRASHED, FAILED, HUNG, Attempt, attempt, error_text
+from .case import Case
 
 _CLEAR_LINE = "\r\x1b[K"
 
@@ -80,7 +80,7 @@ class Isolated(Workers):
 
 
 def _cause(crash: Crash) -> Cause:
-    words = f"{HUNG if isinstance(crash, Hang) else 'the function crashed'}: {crash}"
+    words = f"{HUNG if isinstance(crash, Hang) else CRASHED}: {crash}"
     # The last line that the function printed may differ from case to case.
     return Cause(HUNG if isinstance(crash, Hang) else words.partition(" (")[0], words)
 

@@ -9,12 +9,13 @@ import codecs
 import os
 import re
 from collections.abc import Callable, Collection, Mapping
-from functools import wraps
+from functools import partial, wraps
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from ..atomic import check_writable, replacing
+from .attempt import CRASHED, HUNG
 from .case import cases, every_case
 
 FORMAT_VERSION = 1
@@ -27,57 +28,69 @@ def _listed(line: str) -> str:
     return line.partition("#")[0].strip()
 
 
-class KnownFailures:
-    """The file at ``path``, whose cases are ``ids``. If it is to be updated, it need not exist."""
+def _read(path: Path, convention: str) -> list[str]:
+    """Returns the file's lines. Raises `ValueError` unless each lists a case or nothing."""
+    if not path.exists():
+        raise ValueError(f"there is no file {path}: --update-known writes it")
+    data = path.read_bytes()
+    # Windows PowerShell redirects text to UTF-16, and Notepad may add a byte order mark.
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = data.decode("utf-16" if wide else "utf-8-sig", "surrogateescape")
+    version = re.match(rf"{_HEADER} (\d+)", text)
+    if version and int(version[1]) > FORMAT_VERSION:
+        raise ValueError(f"{path} has format {version[1]}, which needs a newer topi_ref")
+    valid = {"", *map(str, every_case(convention))}
+    for number, name in enumerate(map(_listed, text.splitlines()), 1):
+        if name not in valid:
+            place = f"{path}, line {number}"
+            raise ValueError(f"{place}: no {convention} case has the id {name[:200]!r}")
+    return text.splitlines()
 
-    def __init__(self, path: PathLike, convention: str, updated: bool = False) -> None:
-        self.path = Path(path)
+
+class Known:
+    """The known failures in the file at ``path``, if any. One to be ``updated`` need not exist.
+
+    ``ids`` holds its cases, and ``fatal`` those whose comment says that they crash or hang, which
+    only a worker process may run.
+    """
+
+    def __init__(self, path: PathLike | None, convention: str, updated: bool = False) -> None:
+        self._path, self.updated = path or "", updated
         self._lines = [f"{_HEADER} {FORMAT_VERSION}"]
         if updated:
+            if path is None:
+                raise ValueError("name the file of known failures that is to be updated")
             check_writable(path)
-        if self.path.exists():
-            data = self.path.read_bytes()
-            # Windows PowerShell redirects text to UTF-16, and Notepad may add a byte order mark.
-            wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-            text = data.decode("utf-16" if wide else "utf-8-sig", "surrogateescape")
-            self._lines = text.splitlines() or self._lines
-        elif not updated:
-            raise ValueError(f"there is no file {path}: --update-known writes it")
-        self._check(convention)
+        if path is not None and (not updated or Path(path).exists()):
+            self._lines = _read(Path(path), convention) or self._lines
         self.ids = set(filter(None, map(_listed, self._lines)))
-
-    def _check(self, convention: str) -> None:
-        version = re.match(rf"{_HEADER} (\d+)", self._lines[0])
-        if version and int(version[1]) > FORMAT_VERSION:
-            raise ValueError(f"{self.path} has format {version[1]}, which needs a newer topi_ref")
-        valid = {"", *map(str, every_case(convention))}
-        for number, name in enumerate(map(_listed, self._lines), 1):
-            if name not in valid:
-                place = f"{self.path}, line {number}"
-                raise ValueError(f"{place}: no {convention} case has the id {name[:200]!r}")
+        self.fatal = {_listed(line) for line in self._lines if CRASHED in line or HUNG in line}
 
     def update(self, ran: Collection[str], causes: Mapping[str, str]) -> None:
         """Lists the ids in ``causes``, and no other that ``ran``. All other lines are kept."""
         mended = set(ran) - set(causes)
         lines = [line for line in self._lines if _listed(line) not in mended]
         for name, cause in causes.items():
+            comment = f"  # {' '.join(cause.split())}"
             if name not in self.ids:
-                lines.append(f"{name}  # {' '.join(cause.split())}")
-        with replacing(self.path) as file:
+                lines.append(name + comment)
+            elif name not in self.fatal and cause.startswith((CRASHED, HUNG)):
+                lines = [line + comment * (_listed(line) == name) for line in lines]
+        with replacing(self._path) as file:
             file.write("".join(f"{line}\n" for line in lines).encode(errors="surrogateescape"))
 
 
 def parametrize(convention: str, *, known: PathLike | None = None, **filters: Any) -> Callable:
     """Returns a decorator that runs a pytest test on each of `cases`, as its argument ``case``.
 
-    The cases in the file ``known`` are expected to fail, and fail the run if they pass. A test that
-    raises `NotImplementedError` is skipped.
+    The cases in the file ``known`` are expected to fail, and fail the run if they pass. Those that
+    crash or hang are not run. A test that raises `NotImplementedError` is skipped.
     """
-    pytest = import_module("pytest")
-    listed = KnownFailures(known, convention).ids if known is not None else ()
-    expected = pytest.mark.xfail(reason=f"listed in {known}", strict=True)
+    pytest, file = import_module("pytest"), Known(known, convention)
+    expected = partial(pytest.mark.xfail, reason=f"listed in {known}", strict=True)
+    marks = {name: expected(run=name not in file.fatal) for name in file.ids}
     parameters = [
-        pytest.param(case, id=str(case), marks=expected if str(case) in listed else ())
+        pytest.param(case, id=str(case), marks=marks.get(str(case), ()))
         for case in cases(convention, **filters)
     ]
 

@@ -9,7 +9,8 @@ from typing import Any
 
 from ..engines import Engine
 from ..engines.repro import Expected, Repro
-from .case import CHANGED, Case
+from .attempt import CHANGED
+from .case import Case
 from .shrinking import weight
 
 FORMAT_VERSION = 1

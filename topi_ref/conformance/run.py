@@ -6,12 +6,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from ..diagnose.deviations import Cause
 from ..engines import Engine
-from .attempt import EXCUSED, FAILED, UNSUPPORTED, Attempt, attempt
+from .attempt import CRASHED, EXCUSED, FAILED, UNSUPPORTED, Attempt, attempt
 from .case import Case, cases
 from .grouping import grouped
 from .isolation import Isolated, engine_of
-from .known import KnownFailures, PathLike
+from .known import Known, PathLike
 from .report import Report
 
 TIMEOUT = 60
@@ -47,31 +48,29 @@ def conform(
     if not callable(function):
         raise TypeError(f"conform needs a function, not {type(function).__name__}")
     chosen = cases(convention, dtype=dtype, rank=rank, mode=mode)
-    options: Any = {"shrink": shrink, "known": known, "update_known": update_known}
+    file = Known(known, convention, update_known)
     if not isinstance(function, Engine):
-        return report_on(chosen, partial(attempt, function, strict=strict), **options)
+
+        def in_process(case: Case) -> Attempt:
+            if file.fatal and str(case) in file.fatal:
+                return Attempt(case, FAILED, fault=Cause.of(CRASHED))
+            return attempt(function, case, strict)
+
+        return report_on(chosen, in_process, shrink, file)
     if function.missing:
         raise ImportError(f"{function.name} is {function.missing}")
     with Isolated(function, timeout, len(chosen)) as worker:
         version = worker.version()
-        report = report_on(chosen, partial(worker.attempt, strict=strict), **options)
+        report = report_on(chosen, partial(worker.attempt, strict=strict), shrink, file)
     report.engine_version = version
     return report
 
 
 def report_on(
-    chosen: list[Case],
-    try_case: Callable[[Case], Attempt],
-    shrink: bool,
-    known: PathLike | None,
-    update_known: bool,
+    chosen: list[Case], try_case: Callable[[Case], Attempt], shrink: bool, file: Known
 ) -> Report:
-    """Attempts the ``chosen`` cases, and returns their report. The options are `conform`'s."""
-    if update_known and known is None:
-        raise ValueError("name the file of known failures that is to be updated")
+    """Attempts the ``chosen`` cases, and returns their report. Updates ``file`` if it asks that."""
     report, failed, attempts = Report(chosen[0].convention), [], {}
-    file = None if known is None else KnownFailures(known, report.convention, update_known)
-    listed = file.ids if file and not update_known else set()
 
     def run(case: Case) -> Attempt:
         if (key := repr(case.call[1:])) not in attempts:
@@ -79,7 +78,8 @@ def report_on(
         return attempts[key]
 
     for outcome in map(run, chosen):
-        case, is_listed = outcome.case, listed and str(outcome.case) in listed
+        case = outcome.case
+        is_listed = not file.updated and str(case) in file.ids
         if outcome.status == UNSUPPORTED:
             report.unsupported.append(case)
         elif outcome.status != FAILED:
@@ -92,8 +92,8 @@ def report_on(
             failed.append(outcome)
         if outcome.status == EXCUSED:
             report.departures.setdefault(outcome.note, []).append(case)
-    report.failures = grouped(failed, run if shrink and not update_known else None)
-    if file and update_known:
+    report.failures = grouped(failed, run if shrink and not file.updated else None)
+    if file.updated:
         file.update([*map(str, chosen)], {str(f.original): f.cause for f in report.failures})
         report.known = [failure.original for failure in report.failures]
         report.failures = []

@@ -23,7 +23,7 @@ def _with(entries: tuple[int, ...], position: int, value: int) -> tuple[int, ...
     return (*entries[:position], value, *entries[position + 1 :])
 
 
-def _smaller(case: Case) -> Iterator[Iterator[Call]]:
+def _smaller(case: Case) -> Iterator[list[Call]]:
     """Yields, for each argument or length that can shrink, the calls to try, smallest first."""
     call, suite = case.call, case.suite
     resized = {axis.axis for axis in case.spec.axes}
@@ -35,30 +35,25 @@ def _smaller(case: Case) -> Iterator[Iterator[Call]]:
     def changed(**arguments: Any) -> Call:
         return call._replace(arguments={**call.arguments, **arguments})
 
-    def input_lengths(p: int) -> Iterator[Call]:
+    def with_input_length(p: int, k: int) -> Call:
         # If the size argument lists every axis, an axis that is not resized must shrink there too.
-        whole = [name for name, size in sizes.items() if _fits(size, call.shape, p)]
-        for k in _shorter(call.shape[p]):
-            along = {name: _with(sizes[name], p, k) for name in whole}
-            yield changed(**along)._replace(shape=_with(call.shape, p, k))
-
-    def output_lengths(name: str, p: int | None) -> Iterator[Call]:
-        for k in _shorter(sizes[name] if p is None else sizes[name][p]):
-            yield changed(**{name: k if p is None else _with(sizes[name], p, k)})
+        along = {name: _with(s, p, k) for name, s in sizes.items() if _fits(s, call.shape, p)}
+        return changed(**along)._replace(shape=_with(call.shape, p, k))
 
     for name in call.arguments:
-        yield iter([] if name in suite.required else [case.without(name).call])
-    yield iter([call._replace(memory="dense")] if call.memory != "dense" else [])
-    for p in sorted(range(len(call.shape)), key=lambda p: p in resized):
-        yield iter([]) if frozen and p in resized else input_lengths(p)
+        yield [] if name in suite.required else [case.without(name).call]
+    yield [call._replace(memory="dense")] if call.memory != "dense" else []
+    for p in sorted(range(case.rank), key=lambda p: p in resized):
+        lengths = [] if frozen and p in resized else _shorter(call.shape[p])
+        yield [with_input_length(p, k) for k in lengths]
     for name, size in {} if frozen else sizes.items():
-        yield from (
-            output_lengths(name, p) for p in ([None] if isinstance(size, int) else range(len(size)))
-        )
+        if isinstance(size, int):
+            yield [changed(**{name: k}) for k in _shorter(size)]
+        else:
+            for p, m in enumerate(size):
+                yield [changed(**{name: _with(size, p, k)}) for k in _shorter(m)]
     # An (H, W, C) image can also shrink to (H, W).
-    yield iter(
-        [call._replace(shape=call.shape[:2])] if len(call.shape) == 3 and 2 not in resized else []
-    )
+    yield [call._replace(shape=call.shape[:2])] if case.rank == 3 and 2 not in resized else []
 
 
 def _fits(size: Any, shape: tuple[int, ...], p: int) -> bool:
@@ -68,10 +63,8 @@ def _fits(size: Any, shape: tuple[int, ...], p: int) -> bool:
 
 def _valid(case: Case, call: Call) -> Case | None:
     """Returns ``call`` as a case, or None if the library refuses it or it resizes an extra axis."""
-    other = Case(
-        case.convention,
-        call._replace(reason=f"shrunk from {case.reason.removeprefix('shrunk from ')}"),
-    )
+    reason = f"shrunk from {case.reason.removeprefix('shrunk from ')}"
+    other = Case(case.convention, call._replace(reason=reason))
     try:
         before, after = ({axis.axis for axis in c.spec.axes} for c in (case, other))
     except ValueError:

@@ -31,15 +31,10 @@ class _Outputs:
     """A wrong result and the right one. Two values agree if one number could round to either."""
 
     def __init__(self, screening: Screening, spec: Spec) -> None:
-        self.screening, self.spec, self.got, self.want = (
-            screening,
-            spec,
-            screening.got,
-            resize(screening.x, spec),
-        )
-        spacing = (
-            1 if spec.out_dtype in INTEGERS else SPACINGS.get(spec.out_dtype, 0) * screening.range
-        )
+        self.screening, self.spec = screening, spec
+        self.got, self.want = screening.got, resize(screening.x, spec)
+        relative = SPACINGS.get(spec.out_dtype, 0)
+        spacing = 1 if spec.out_dtype in INTEGERS else relative * screening.range
         exact = spec.gathers or spec.arithmetic != "real"
         self.slack = 0.0 if exact else screening.allowance(spec, True).slack + spacing
         gaps = differences(self.got, self.want)

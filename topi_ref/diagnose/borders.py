@@ -22,6 +22,7 @@ from .deviations import Cause, Wanted
 from .screening import Screening
 
 _MIRRORED = "the border was mirrored"
+_EXTRAPOLATED = "the border was extrapolated, as when int(x) is taken for floor(x)"
 _PADDINGS = {
     "constant": "zero padding: samples beyond the border were read as 0",
     "wrap": "wrap-around: samples beyond the border were read from the opposite side",
@@ -49,7 +50,7 @@ def _reproduces(
 ) -> bool:
     """Whether the result is the resize of ``padded``, which starts ``before`` samples early."""
     axes = tuple(replace(axis, origin=axis.origin + before[axis.axis]) for axis in spec.axes)
-    other = replace(spec, shape=padded.shape, axes=axes)
+    other = replace(spec, shape=padded.shape, dtype=padded.dtype.name, axes=axes)
     padding = Screening(screening.got, padded)
     if truncated:
         return any(cast_fits(padding, other, np.trunc, wraps) for wraps in (False, True))
@@ -118,6 +119,10 @@ def misread_borders(
                 screening, spec, np.pad(x, widths, mode), before, truncated
             ):
                 yield Cause(kind, kind + place)
+        if wanted(_EXTRAPOLATED) and spec.arithmetic == "real" and not spec.gathers:
+            padded = np.pad(x.astype(np.float64), widths, "reflect", reflect_type="odd")
+            if _reproduces(screening, spec, padded, before, truncated):
+                yield Cause(_EXTRAPOLATED, _EXTRAPOLATED + place)
         if group == [max(reach)] and wanted(_OVERRUN):
             padded = _overrun(x, group[0], *widths[group[0]])
             if _reproduces(screening, spec, padded, before, truncated):

@@ -34,6 +34,7 @@ def test_resize():
     {comparison}
 '''
 _EQUAL = "np.testing.assert_array_equal(got, expected, err_msg=FAULT)"
+_SIGNS = "np.testing.assert_array_equal(np.signbit(got[got == 0]), np.signbit(expected[got == 0]))"
 _CLOSE = """np.testing.assert_allclose(
         got.astype(float), expected.astype(float), rtol={rtol:.3g}, atol={atol:.6g}, err_msg=FAULT
     )"""
@@ -85,13 +86,16 @@ class Repro(NamedTuple):
         source.add([self.step, Constant("expected", expected.values.copy())])
         imports = sorted(source.imports, key=lambda line: (line.startswith("from"), line))
         too_wide = expected.values.dtype.name in ("int64", "uint64")  # For a float to hold.
+        checks = [_EQUAL if too_wide else _CLOSE.format(**expected._asdict())]
+        if not expected.atol and np.signbit(expected.values[expected.values == 0]).any():
+            checks.append(_SIGNS)  # Nearest must copy -0, which compares equal to 0.
         return _FILE.format(
             **self._asdict(),
             imports="\n".join(imports),
             functions="".join(f"\n\n{text}" for text in source.functions.values()),
             statements=textwrap.indent("\n".join(source.statements.values()), "    "),
             dtype=expected.dtype,
-            comparison=_EQUAL if too_wide else _CLOSE.format(**expected._asdict()),
+            comparison="\n    ".join(checks),
         )
 
     def write(self, folder: Path, number: int) -> Path:
