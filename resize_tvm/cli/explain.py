@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any
 from . import options, output
 
 if TYPE_CHECKING:
-    from topi_ref.diagnose.identification import Match, Matches
+    from topi_ref.diagnose.calls import Match
+    from topi_ref.diagnose.identification import Matches
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

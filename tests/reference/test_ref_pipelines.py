@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from PIL import Image
+from PIL import Image, ImageOps
 
 import topi_ref
 from resize_tvm.cli import main
@@ -54,6 +54,16 @@ PIPELINES = [
     ),
     (in_floats, "torch", f"cast to float32; resize to 24x24; {NORMALISE}; HWC to NCHW"),
     (normalised, "NumPy", f"no resize; cast to float32; {NORMALISE}"),
+    (
+        lambda x: (pillow(x, 20, 30) - np.float32(128)).astype("int8")[None],
+        "Pillow",
+        "resize to 20x30; cast to float32; subtract 128; cast to int8; HWC to NHWC",
+    ),
+    (
+        lambda x: np.asarray(ImageOps.fit(Image.fromarray(x), (23, 22))) / np.float32(255),
+        "Pillow",
+        "centre crop to the output's shape; resize to 22x23; cast to float32; divide by 255",
+    ),
     slow(lambda x: pillow(x, 20, 30).T, "Pillow", "resize to 20x30; HWC to CWH"),
     slow(lambda x: pillow(x[:, 15:75], 20, 20), "Pillow", "centre crop to 60x60; resize to 20x20"),
     slow(

@@ -1,4 +1,4 @@
-"""Lists the library calls that could have resized one array to another, for `identify`.
+"""Lists the calls of torch, Pillow and OpenCV that could have resized an array, for `identify`.
 
 Each call is given as a line of Python and as the `Spec` of that line.
 """
@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import itertools
 import json
+import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,11 +19,36 @@ from .. import conventions
 from ..conventions import opencv_rules, pillow_rules, torch_rules
 from ..spec import INTEGERS, Spec
 from .layouts import Layout, rearranged
+from .scale_search import common_scales
 
 Scales = tuple[float, ...] | None
 LibraryCall = tuple[str, Spec]
+FIT = "  # ImageOps.fit"
 _LEAST_RANGE = 16
 """An error of 1 is tolerated only if integer data spans this range, which a mask does not."""
+
+
+@dataclass(frozen=True)
+class Match:
+    """A library call that reproduces the output.
+
+    ``name`` is the call, as a line of Python in terms of the NumPy array ``x``. ``error`` is the
+    largest difference between the output and ``resize(x, spec)``, and ``inexact`` counts the
+    outputs that are off by 1 or a tie. ``rank`` is 1 for the best matches. Matches that fit this
+    input equally well share a rank, and are marked ``tied``.
+
+    If the resize was part of a pipeline, ``steps`` says each step in words. ``name`` and ``error``
+    are then those of the whole pipeline, and ``spec`` is its resize alone.
+    """
+
+    name: str
+    library: str
+    spec: Spec
+    error: float = math.inf
+    rank: int = 1
+    tied: bool = False
+    steps: tuple[str, ...] = ()
+    inexact: int = field(default=0, repr=False)
 
 
 class Family(NamedTuple):
@@ -37,23 +63,13 @@ class Family(NamedTuple):
     call: Callable[[Scales], LibraryCall]
     rounds: float | None = None
 
-    def at(self, scales: Scales, out_shape: tuple[int, ...]) -> LibraryCall | None:
-        """Returns the call at ``scales``, or None if it is invalid or gives another shape."""
+    def at(self, scales: Scales, out_shape: tuple[int, ...]) -> Match | None:
+        """Returns the untested call at ``scales``, or None if it is invalid or of another shape."""
         try:
-            call = self.call(scales)
+            line, spec = self.call(scales)
         except ValueError:
             return None
-        return call if call[1].out_shape == out_shape else None
-
-
-class Fit(NamedTuple):
-    """A call that fits. ``inexact`` counts the outputs that are off by 1 or a tie; 0 for floats."""
-
-    inexact: int
-    error: float
-    library: str
-    call: LibraryCall
-    steps: tuple[str, ...] = ()
+        return Match(line, self.library, spec) if spec.out_shape == out_shape else None
 
 
 def forgiving(spec: Spec, data_range: float) -> bool:
@@ -91,6 +107,14 @@ class Job:
     @property
     def sizes(self) -> tuple[int, ...]:
         return tuple(self.out_shape[position] for position in self.layout.spatial)
+
+    @property
+    def shrinks(self) -> bool:
+        return any(m < n for n, m in zip(self.lengths, self.sizes, strict=True))
+
+    def guesses(self, family: Family) -> list[Scales]:
+        """Returns None, for the output's size, and the round scales that give that size."""
+        return [None, *common_scales(self.lengths, self.sizes, family.rounds)]
 
     def views(self, letters: str) -> tuple[str, str]:
         """Returns code for the input in layout ``letters``, and a suffix that converts back."""
@@ -196,6 +220,8 @@ def _image_families(job: Job) -> Iterator[Family]:
         modes = [None] * (channels == 1)
     for mode, other_order, name in itertools.product(modes, (False, True), pillow_rules.FILTERS):
         yield Family("Pillow", partial(_pillow_call, job, name, other_order, mode))
+    if job.dtype == "uint8" and channels in (1, 3):
+        yield from (Family("Pillow", partial(_fit_call, job, n)) for n in pillow_rules.FILTERS)
     if channels <= 4 and job.dtype in ("uint8", "uint16", "int16", "float32", "float64"):
         for name in opencv_rules.RULES:
             if name != "linear-exact" or job.dtype == "uint8":
@@ -203,64 +229,20 @@ def _image_families(job: Job) -> Iterator[Family]:
                 yield Family("OpenCV", partial(_opencv_call, job, name), rounds)
 
 
-def _reference_call(
-    job: Job, convention: Callable[..., Spec], options: dict[str, Any]
-) -> LibraryCall:
-    """Returns a call of `topi_ref.resize`, for a library that has no one-line call of its own."""
-    shape = job.layout.shape if "[" in job.source else "x.shape"
-    spec = f'topi_ref.conventions.{convention.__name__}({shape}, "{job.dtype}", '
-    line = f"topi_ref.resize({job.source}, {spec}{keywords(options)}))"
-    return line, convention(job.layout.shape, job.dtype, **options)
-
-
-def _onnx_call(job: Job, options: dict[str, Any], scales: Scales) -> LibraryCall:
-    if scales is None:
-        if options.get("coordinate_transformation_mode") == "half_pixel_symmetric":
-            raise ValueError("with sizes, this is half_pixel")
-        return _reference_call(job, conventions.onnx, {"sizes": list(job.out_shape), **options})
-    given = dict(zip(job.layout.spatial, scales, strict=True))
-    every = [given.get(position, 1) for position in range(len(job.out_shape))]
-    return _reference_call(job, conventions.onnx, {"scales": every, **options})
-
-
-def _onnx_families(job: Job) -> Iterator[Family]:
-    shrinks = any(m < n for n, m in zip(job.layout.shape, job.out_shape, strict=True))
-    roundings = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
-    methods: list[dict[str, Any]] = [{"mode": "nearest", "nearest_mode": r} for r in roundings]
-    for mode in ({"mode": "linear"}, {"mode": "cubic"}, {"mode": "cubic", "cubic_coeff_a": -0.5}):
-        for blur in [{}, {"antialias": 1}] if shrinks else [{}]:
-            methods.append({**mode, **blur})
-            if blur or mode["mode"] == "cubic":
-                methods.append({**mode, **blur, "exclude_outside": 1})
-    maps = ["half_pixel", "asymmetric", "align_corners", "half_pixel_symmetric"]
-    maps += ["pytorch_half_pixel"] * (1 in job.sizes)
-    for name, method in itertools.product(maps, methods):
-        call = partial(_onnx_call, job, {**method, "coordinate_transformation_mode": name})
-        yield Family("ONNX", call, None if name == "align_corners" else 0.0)
-
-
-def _topi_call(job: Job, options: dict[str, Any], _: Scales) -> LibraryCall:
-    placed = {"size": job.sizes, "layout": job.layout.letters, **options}
-    return _reference_call(job, conventions.topi, placed)
-
-
-def _topi_families(job: Job) -> Iterator[Family]:
-    methods: list[dict[str, Any]] = [
-        {"method": "nearest_neighbor", "rounding_method": "floor"},
-        {"method": "nearest_neighbor", "rounding_method": "round"},
-        {"method": "linear"},
-        {"method": "cubic"},
-        {"method": "cubic", "bicubic_alpha": -0.5},
-    ]
-    for name, method in itertools.product(("half_pixel", "asymmetric", "align_corners"), methods):
-        options = {**method, "coordinate_transformation_mode": name}
-        yield Family("TOPI", partial(_topi_call, job, options))
+def _fit_call(job: Job, resample: str, _: Scales) -> LibraryCall:
+    """``ImageOps.fit`` resizes the central box of the output's shape. Its taps read beyond that."""
+    letters, (height, width), size = _image_letters(job), job.lengths, job.sizes[::-1]
+    across, down = min(width, size[0] / size[1] * height), min(height, width / (size[0] / size[1]))
+    left, top = (width - across) / 2, (height - down) / 2
+    if height * size[0] == width * size[1]:
+        raise ValueError("nothing is cropped")
+    box, (view, back) = (left, top, left + across, top + down), job.views(letters)
+    spec = conventions.pillow(job.layout.shape_in(letters), job.dtype, size, resample, box)
+    image = f"Image.fromarray({view}).resize({size}, Image.Resampling.{resample.upper()}, {box})"
+    return f"np.asarray({image}){back}{FIT}", job.layout.adopt(spec, letters)
 
 
 def families(job: Job) -> list[Family]:
     """Returns the calls to try, starting with the libraries that usually have this layout."""
-    if not job.layout.letters:
-        return list(_onnx_families(job))
     torch, images = list(_torch_families(job)), list(_image_families(job))
-    first = images + torch if job.layout.letters.startswith("HW") else torch + images
-    return [*first, *_onnx_families(job), *_topi_families(job)]
+    return images + torch if job.layout.letters.startswith("HW") else torch + images

@@ -1,20 +1,19 @@
-"""The TensorFlow, JAX and TFLite calls that `identify` tries, in addition to those in `calls`."""
+"""The TensorFlow, JAX, ONNX, TOPI and TFLite calls that `identify` tries after those in `calls`."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 from .. import conventions
 from ..conventions import jax_rules, tensorflow_rules, tflite_rules
+from ..spec import Spec
 from .calls import Family, Job, LibraryCall, Scales, families, keywords
 
 _FLAGS: tuple[dict[str, Any], ...] = ({}, {"align_corners": True}, {"half_pixel_centers": True})
 _NHWC = "NHWC"
-_LATER = {"TensorFlow": 1, "JAX": 1, "ONNX": 2, "TOPI": 2, "TFLite": 2}
-"""The order of equally good matches: common libraries first, calls of `topi_ref` itself last."""
 
 
 def _image_call(
@@ -37,14 +36,14 @@ def _jax_call(job: Job, options: dict[str, Any], _: Scales) -> LibraryCall:
     return f"np.asarray(jax.image.resize({job.source}, {job.out_shape}, {keywords(options)}))", spec
 
 
-def _image_families(job: Job, shrinks: bool) -> Iterator[Family]:
+def _image_families(job: Job) -> Iterator[Family]:
     def family(library: str, convention: Any, line: str, **options: Any) -> Family:
         return Family(library, partial(_image_call, job, convention, line, options))
 
     for method in tensorflow_rules.FILTERS:
         # If no axis shrinks, antialias matters only to bicubic, where it turns off the table of
         # weights.
-        differs = method == "bicubic" or (shrinks and method not in ("nearest", "area"))
+        differs = method == "bicubic" or (job.shrinks and method not in ("nearest", "area"))
         for blur in [{}, {"antialias": True}][: 1 + differs]:
             line = "tf.image.resize({}, {}).numpy()"
             yield family("TensorFlow", conventions.tensorflow, line, method=method, **blur)
@@ -59,18 +58,71 @@ def _image_families(job: Job, shrinks: bool) -> Iterator[Family]:
             yield family("TFLite", conventions.tflite, line, method=method, **flags)
 
 
-def _families(job: Job) -> Iterator[Family]:
-    shrinks = any(m < n for n, m in zip(job.layout.shape, job.out_shape, strict=True))
-    if job.layout.letters and len(job.sizes) == 2:
-        yield from _image_families(job, shrinks)
+def _jax_families(job: Job) -> Iterator[Family]:
     for method in jax_rules.RULES:
         if method != "cubic-pytorch":  # With antialias, the default, it equals "cubic".
             yield Family("JAX", partial(_jax_call, job, {"method": method}))
-        if method == "cubic-pytorch" or (shrinks and method not in ("nearest", "area")):
+        if method == "cubic-pytorch" or (job.shrinks and method not in ("nearest", "area")):
             yield Family("JAX", partial(_jax_call, job, {"method": method, "antialias": False}))
 
 
+def _reference_call(
+    job: Job, convention: Callable[..., Spec], options: dict[str, Any]
+) -> LibraryCall:
+    """Returns a call of `topi_ref.resize`, for a library that has no one-line call of its own."""
+    shape = job.layout.shape if "[" in job.source else "x.shape"
+    spec = f'topi_ref.conventions.{convention.__name__}({shape}, "{job.dtype}", '
+    line = f"topi_ref.resize({job.source}, {spec}{keywords(options)}))"
+    return line, convention(job.layout.shape, job.dtype, **options)
+
+
+def _onnx_call(job: Job, options: dict[str, Any], scales: Scales) -> LibraryCall:
+    if scales is None:
+        if options.get("coordinate_transformation_mode") == "half_pixel_symmetric":
+            raise ValueError("with sizes, this is half_pixel")
+        return _reference_call(job, conventions.onnx, {"sizes": list(job.out_shape), **options})
+    given = dict(zip(job.layout.spatial, scales, strict=True))
+    every = [given.get(position, 1) for position in range(len(job.out_shape))]
+    return _reference_call(job, conventions.onnx, {"scales": every, **options})
+
+
+def _onnx_families(job: Job) -> Iterator[Family]:
+    roundings = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
+    methods: list[dict[str, Any]] = [{"mode": "nearest", "nearest_mode": r} for r in roundings]
+    for mode in ({"mode": "linear"}, {"mode": "cubic"}, {"mode": "cubic", "cubic_coeff_a": -0.5}):
+        for blur in [{}, {"antialias": 1}] if job.shrinks else [{}]:
+            methods.append({**mode, **blur})
+            if blur or mode["mode"] == "cubic":
+                methods.append({**mode, **blur, "exclude_outside": 1})
+    maps = ["half_pixel", "asymmetric", "align_corners", "half_pixel_symmetric"]
+    maps += ["pytorch_half_pixel"] * (1 in job.sizes)
+    for name, method in itertools.product(maps, methods):
+        call = partial(_onnx_call, job, {**method, "coordinate_transformation_mode": name})
+        yield Family("ONNX", call, None if name == "align_corners" else 0.0)
+
+
+def _topi_call(job: Job, options: dict[str, Any], _: Scales) -> LibraryCall:
+    placed = {"size": job.sizes, "layout": job.layout.letters, **options}
+    return _reference_call(job, conventions.topi, placed)
+
+
+def _topi_families(job: Job) -> Iterator[Family]:
+    methods: list[dict[str, Any]] = [
+        {"method": "nearest_neighbor", "rounding_method": "floor"},
+        {"method": "nearest_neighbor", "rounding_method": "round"},
+        {"method": "linear"},
+        {"method": "cubic"},
+        {"method": "cubic", "bicubic_alpha": -0.5},
+    ]
+    for name, method in itertools.product(("half_pixel", "asymmetric", "align_corners"), methods):
+        options = {**method, "coordinate_transformation_mode": name}
+        yield Family("TOPI", partial(_topi_call, job, options))
+
+
 def every_family(job: Job) -> list[Family]:
-    """Returns the calls to try, in the order in which matches are listed."""
-    found = *families(job), *_families(job)
-    return sorted(found, key=lambda family: _LATER.get(family.library, 0))
+    """Returns the calls to try, in the order in which equally good matches are listed."""
+    if not job.layout.letters:
+        return [*_jax_families(job), *_onnx_families(job)]
+    found = families(job) + list(_image_families(job) if len(job.sizes) == 2 else ())
+    found += *_jax_families(job), *_onnx_families(job), *_topi_families(job)
+    return sorted(found, key=lambda family: family.library == "TFLite")

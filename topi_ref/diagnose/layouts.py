@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from ..spec import Spec
 
 _BY_RANK = {
@@ -16,6 +18,13 @@ _BY_RANK = {
     4: ("NCHW", "NHWC", "CDHW", "DHWC"),
     5: ("NCDHW", "NDHWC"),
 }
+
+
+def nhwc(array: np.ndarray, letters: str) -> np.ndarray:
+    """Returns a view of ``array``, whose layout is ``letters``, with the axes N, H, W and C."""
+    missing = [letter for letter in "NHWC" if letter not in letters]
+    order = [[*letters, *missing].index(letter) for letter in "NHWC"]
+    return array.reshape(*array.shape, *[1] * len(missing)).transpose(order)
 
 
 def rearranged(source: str, target: str) -> str:

@@ -9,20 +9,20 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ..reference.evaluator import resize, slabs, stored
-from ..spec import FLOATS, Spec
-from .calls import Fit, Job, LibraryCall, forgiving
-from .compare import input_bounds, tolerance
+from ..spec import FLOATS, INTEGERS, Spec
+from .calls import FIT, Job, Match, forgiving
+from .compare import SPACINGS, input_bounds, tolerance
 from .framework_calls import every_family
-from .layouts import Layout
+from .layouts import Layout, nhwc, rearranged
 from .placements import Likeness, Placement, uncropped
-from .scale_search import common_scales
 from .screening import sample_boxes
-from .steps import Scaling, describe, subscript
+from .steps import Scaling, Steps, subscript
 
 _IMAGES = ("HW", "HWC", "CHW", "NCHW", "NHWC")
 _TRANSPOSED = ("WH", "WHC", "CWH", "NCWH", "NWHC")
@@ -34,14 +34,8 @@ _MOST_INEXACT = 1 / 4
 """The share of bytes that may be off by 1, where a library's own builds differ."""
 _FARTHEST = 0.2
 """A miss is worth naming if its mean error is under this share of the standard deviation."""
-_PRECISION = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 2.0**-21, "float64": 2.0**-21}
+_PRECISION = {**SPACINGS, "float32": 2.0**-21, "float64": 2.0**-21}
 """The rounding error of normalising, relative to the largest value. It may be done in float32."""
-
-
-def _nhwc(array: np.ndarray, letters: str) -> np.ndarray:
-    missing = [letter for letter in "NHWC" if letter not in letters]
-    order = [[*letters, *missing].index(letter) for letter in "NHWC"]
-    return array.reshape(*array.shape, *[1] * len(missing)).transpose(order)
 
 
 class _Verdict(NamedTuple):
@@ -67,30 +61,28 @@ class _Attempt:
         if self.x.shape != x.shape:
             self.source += subscript(layouts[0], *(f"{span.start}:{span.stop}" for span in at))
         self.source += f'.astype("{dtype}")' * (dtype != x.dtype.name)
-        self.y = _nhwc(y, layouts[1]).astype(float)
+        self.y = nhwc(y, layouts[1]).astype(float)
         self.got = self.y[:, at[0].placed, at[1].placed]
         self.bounds = input_bounds(self.x)
         self.noise = _PRECISION.get(y.dtype.name, 2.0**-30) * float(np.abs(self.got).max())
-        self.sample = sample_boxes(self.got[0, ..., 0], _nhwc(self.x, layouts[0])[0, ..., 0])
+        self.sample = sample_boxes(self.got[0, ..., 0], nhwc(self.x, layouts[0])[0, ..., 0])
         self.verdicts: dict[Spec, _Verdict] = {}
 
     def _box(self, rows: slice, columns: slice) -> tuple[slice, ...]:
         cuts = {"H": rows, "W": columns}
         return tuple(cuts.get(letter, slice(None)) for letter in self.layouts[0])
 
-    def calls(self) -> Iterator[tuple[str, LibraryCall]]:
+    def calls(self) -> Iterator[Match]:
         letters, lengths = self.layouts[0], [span.length for span in self.placement]
         layout = Layout(letters, (letters.index("H"), letters.index("W")), self.x.shape)
         resized = dict(zip(layout.spatial, lengths, strict=True))
         out_shape = tuple(resized.get(axis, n) for axis, n in enumerate(self.x.shape))
         if out_shape == self.x.shape:
-            yield "NumPy", (self.source, Spec(out_shape, self.x.dtype.name, ()))
+            yield Match(self.source, "NumPy", Spec(out_shape, self.x.dtype.name, ()))
             return
         job = Job.of(self.x, layout, self.source, out_shape)
         for family in every_family(job):
-            for scales in (None, *common_scales(job.lengths, lengths, family.rounds)):
-                if call := family.at(scales, out_shape):
-                    yield family.library, call
+            yield from filter(None, (family.at(each, out_shape) for each in job.guesses(family)))
 
     def _judge(self, spec: Spec, values: np.ndarray, got: np.ndarray, swapped: bool) -> _Verdict:
         """Compares the pixels that ``spec`` gives with those in ``got``."""
@@ -108,7 +100,7 @@ class _Attempt:
 
     def in_full(self, spec: Spec, swapped: bool) -> _Verdict:
         kept = resize(self.x, spec)[self._box(*(span.kept for span in self.placement))]
-        return self._judge(spec, _nhwc(kept, self.layouts[0]), self.got, swapped)
+        return self._judge(spec, nhwc(kept, self.layouts[0]), self.got, swapped)
 
     def verdict(self, spec: Spec) -> _Verdict:
         """Tries ``spec`` on the sample, in both orders of the channels, and in full if it fits."""
@@ -119,7 +111,7 @@ class _Attempt:
                 cuts = self._box(*(slice(cut.start + by, cut.stop + by) for cut, by in pairs))
                 boxes.append(tuple(map(_closed, cuts, spec.out_shape)))
             parts = (stored(real, spec, 0).copy() for _, real in slabs(self.x, spec, boxes))
-            values = np.array([_nhwc(part, self.layouts[0]) for part in parts])
+            values = np.array([nhwc(part, self.layouts[0]) for part in parts])
             got = np.array([self.got[:, rows, columns] for rows, columns in self.sample])
             orders = (False, True) if got.shape[-1] == 3 else (False,)
             tried = [self._judge(spec, values, got, swapped) for swapped in orders]
@@ -127,19 +119,35 @@ class _Attempt:
             self.verdicts[spec] = min(tried, key=lambda each: (not each.fits, each.miss))
         return self.verdicts[spec]
 
-    def fit(self, library: str, call: LibraryCall, verdict: _Verdict) -> Fit:
-        padded_first = any(span.placed.start for span in self.placement)
-        steps = describe(
-            call[0],
-            self.layouts,
-            self.dtypes,
-            self.placement,
-            self.source,
-            verdict.swapped,
-            verdict.scaling.tidied(self.bounds, self.dtypes[0], min(verdict.error, self.noise)),
-            self.y[0, 0, 0] if padded_first else self.y[0, -1, -1],
-        )
-        return Fit(verdict.inexact, verdict.error, library, (steps.code, call[1]), steps.words)
+    def fit(self, call: Match, verdict: _Verdict) -> Match:
+        """Returns the whole pipeline around the resize ``call``."""
+        (rows, columns), (given, resized, final) = self.placement, self.dtypes
+        code, mark, comment = call.name.partition("  # ")
+        steps = Steps(code, self.layouts[0], resized)
+        if "[" in self.source:
+            steps.add(f"centre crop to {rows.stop - rows.start}x{columns.stop - columns.start}")
+        if given != resized:
+            steps.add(f"cast to {resized}")
+        if call.name.endswith(FIT):
+            steps.add("centre crop to the output's shape")
+        resizes = code != self.source
+        steps.add(f"resize to {rows.length}x{columns.length}" if resizes else "no resize")
+        steps.crop_and_swap(self.placement, verdict.swapped)
+        scaling = verdict.scaling.tidied(self.bounds, given, min(verdict.error, self.noise))
+        fill = self.y[0, 0, 0] if rows.placed.start or columns.placed.start else self.y[0, -1, -1]
+        colour = (fill * scaling.std + scaling.mean) * scaling.unit
+        whole = np.abs(colour - colour.round()).max() < 0.1 and given in INTEGERS
+        pads_last = not whole and not np.ptp(fill)  # As when normalised values are padded with 0.
+        if not pads_last:
+            steps.pad(self.placement, colour.round(0 if whole else 6))
+        steps.scale(scaling)
+        steps.cast(final)
+        if pads_last:
+            steps.pad(self.placement, fill)
+        if self.layouts[0] != self.layouts[1]:
+            steps.add("{} to {}".format(*self.layouts), "{}" + rearranged(*self.layouts))
+        call = replace(call, name=steps.code + mark + comment, steps=steps.words)
+        return replace(call, error=verdict.error, inexact=verdict.inexact)
 
 
 def _closed(cut: slice, length: int) -> slice:
@@ -161,7 +169,7 @@ def _guesses(x: np.ndarray, y: np.ndarray) -> Iterator[tuple[tuple[str, str], Pl
     """Yields layouts and placements, likeliest first. The slow search for crops comes last."""
     scored, views = [], {}
     for layouts in image_layouts(x.shape, y.shape):
-        first = _nhwc(x, layouts[0])[0], _nhwc(y, layouts[1])[0]
+        first = nhwc(x, layouts[0])[0], nhwc(y, layouts[1])[0]
         views[layouts] = likeness = Likeness(*first)
         scored += [(likeness.score(at), layouts, at) for at in uncropped(*first)]
     scored.sort(key=lambda guess: -guess[0])
@@ -171,7 +179,7 @@ def _guesses(x: np.ndarray, y: np.ndarray) -> Iterator[tuple[tuple[str, str], Pl
             yield from ((layouts, at) for at in likeness.crops(scored[0][0]))
 
 
-def find_pipelines(x: np.ndarray, y: np.ndarray) -> tuple[list[Fit], Fit | None]:
+def find_pipelines(x: np.ndarray, y: np.ndarray) -> tuple[list[Match], Match | None]:
     """Returns the pipelines that fit. If there are none, the second result may be a near miss."""
     misses, inexact = [], []
     dtypes = [x.dtype.name]
@@ -179,17 +187,17 @@ def find_pipelines(x: np.ndarray, y: np.ndarray) -> tuple[list[Fit], Fit | None]
     for layouts, placement in _guesses(x, y) if np.isfinite(y).all() else ():
         for dtype in dtypes:
             attempt = _Attempt(x, y, layouts, placement, dtype)
-            tried = [(*call, attempt.verdict(call[1][1])) for call in attempt.calls()]
-            fits = [attempt.fit(*each) for each in tried if each[2].fits]
+            calls = list(attempt.calls())
+            fits = [attempt.fit(c, v) for c in calls if (v := attempt.verdict(c.spec)).fits]
             if any(not fit.inexact for fit in fits):
                 return fits, None
             inexact += fits
-            misses += [(attempt, *min(tried, key=lambda each: each[2].miss))] if tried else []
+            misses += [(attempt, call) for call in calls]
         if inexact:
             return inexact, None
     if not misses:
         return [], None
-    attempt, library, call, verdict = min(misses, key=lambda miss: miss[3].miss)
-    verdict = attempt.in_full(call[1], verdict.swapped)
+    attempt, call = min(misses, key=lambda miss: miss[0].verdict(miss[1].spec).miss)
+    verdict = attempt.in_full(call.spec, attempt.verdict(call.spec).swapped)
     near = verdict.miss < _FARTHEST * attempt.got.std(axis=(0, 1, 2)).mean()
-    return [], attempt.fit(library, call, verdict) if near else None
+    return [], attempt.fit(call, verdict) if near else None

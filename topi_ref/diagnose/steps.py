@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ..spec import INTEGERS
-from .layouts import rearranged
 from .placements import Placement
 
 _MOST_DIGITS = 9
@@ -77,6 +76,8 @@ class Steps:
         return listed, f"np.float32({listed})" + "[:, None, None]" * (self.letters[-1] != "C")
 
     def pad(self, placement: Placement, colour: np.ndarray) -> None:
+        if all(span.length >= span.size for span in placement):
+            return
         sides = [(span.placed.start, span.size - span.placed.stop) for span in placement]
         widths = [dict(zip("HW", sides, strict=True)).get(axis, (0, 0)) for axis in self.letters]
         words, code = self._numbers(colour)
@@ -103,46 +104,12 @@ class Steps:
             self.add(f"cast to {dtype}", f'{{}}.astype("{dtype}")')
             self.dtype = dtype
 
-
-def describe(
-    call: str,
-    layouts: tuple[str, str],
-    dtypes: tuple[str, str, str],
-    placement: Placement,
-    source: str,
-    swapped: bool,
-    scaling: Scaling,
-    fill: np.ndarray,
-) -> Steps:
-    """Returns the pipeline around the resize ``call``, whose input is the code ``source``.
-
-    ``layouts`` are the input's and the result's, and ``dtypes`` has the resize's between theirs.
-    ``fill`` is a pixel of the result's padding, if there is any.
-    """
-    (rows, columns), (code, mark, comment) = placement, call.partition("  # ")
-    steps = Steps(code, layouts[0], dtypes[1])
-    if "[" in source:
-        steps.add(f"centre crop to {rows.stop - rows.start}x{columns.stop - columns.start}")
-    if dtypes[0] != dtypes[1]:
-        steps.add(f"cast to {dtypes[1]}")
-    resizes = code != source
-    steps.add(f"resize to {rows.length}x{columns.length}" if resizes else "no resize")
-    if any(span.length > span.size for span in placement):
-        cut = subscript(layouts[0], *(f"{span.kept.start}:{span.kept.stop}" for span in placement))
-        steps.add(f"centre crop to {rows.size}x{columns.size}", "{}" + cut)
-    if swapped:
-        steps.add("swap RGB and BGR", "{}" + subscript(layouts[0], channels="::-1"))
-    colour = (fill * scaling.std + scaling.mean) * scaling.unit
-    whole = np.abs(colour - colour.round()).max() < 0.1 and dtypes[0] in INTEGERS
-    padded = any(span.length < span.size for span in placement)
-    pads_last = not whole and not np.ptp(fill)  # As when normalised values are padded with 0.
-    if padded and not pads_last:
-        steps.pad(placement, colour.round(0 if whole else 6))
-    steps.scale(scaling)
-    steps.cast(dtypes[2])
-    if padded and pads_last:
-        steps.pad(placement, fill)
-    if layouts[0] != layouts[1]:
-        steps.add("{} to {}".format(*layouts), "{}" + rearranged(*layouts))
-    steps.code += mark + comment
-    return steps
+    def crop_and_swap(self, placement: Placement, swapped: bool) -> None:
+        """Adds the centre crop that follows the resize and the swap of channels, if any."""
+        rows, columns = placement
+        if any(span.length > span.size for span in placement):
+            cuts = (f"{span.kept.start}:{span.kept.stop}" for span in placement)
+            cut = subscript(self.letters, *cuts)
+            self.add(f"centre crop to {rows.size}x{columns.size}", "{}" + cut)
+        if swapped:
+            self.add("swap RGB and BGR", "{}" + subscript(self.letters, channels="::-1"))

@@ -11,6 +11,8 @@ import imagecodecs
 import numpy as np
 from PIL import Image, ImageCms, PngImagePlugin
 
+from topi_ref.diagnose.layouts import nhwc
+
 from .loaded import MODES, Loaded
 
 _PNG_HEADER = 33
@@ -21,17 +23,6 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "JPEG": {"quality": 95},
     "WEBP": {"lossless": True, "exact": True},  # `exact` keeps the colours under alpha 0.
 }
-
-
-def _pixels(content: Loaded) -> np.ndarray:
-    """Returns the array with the axes (H, W, C)."""
-    missing = [letter for letter in "NHWC" if letter not in content.layout]
-    axes = [*content.layout, *missing]
-    array = content.array.reshape(*content.array.shape, *[1] * len(missing))
-    batch = array.transpose([axes.index(letter) for letter in "NHWC"])
-    if len(batch) > 1 or batch.shape[3] not in MODES:
-        raise ValueError("an image is one picture of 1 to 4 channels: write a .npy")
-    return batch[0]
 
 
 def _deep_png(pixels: np.ndarray, profile: bytes | None) -> bytes:
@@ -76,7 +67,9 @@ def encode(content: Loaded, suffix: str) -> bytes:
         raise ValueError("its name must end in .npy or an image's extension, such as .png")
     if kind in ("ICO", "ICNS"):
         raise ValueError(f"{kind} would resize the picture again, to an icon's sizes: write a .png")
-    pixels = _pixels(content)
+    pixels, *others = nhwc(content.array, content.layout)
+    if others or pixels.shape[2] not in MODES:
+        raise ValueError("an image is one picture of 1 to 4 channels: write a .npy")
     deep = pixels.dtype == np.uint16 and pixels.shape[2] > 1 and content.mode != "CMYK"
     if deep and kind == "PNG":
         return _deep_png(pixels, content.profile)

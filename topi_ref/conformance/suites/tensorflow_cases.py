@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import product
 
 from ...conventions.tensorflow_rules import FILTERS
@@ -24,12 +25,7 @@ def translate(image: Image) -> tuple[tuple[int, ...], Arguments]:
     return (image.batch, *image.source, image.channels), {"size": image.size}
 
 
-def method_of(arguments: Arguments) -> str:
-    """Returns the method that ``arguments`` select. The default is bilinear."""
-    return arguments.get("method", "bilinear")
-
-
-def known_to_the_bit(spec: Spec) -> bool:
+def _known_to_the_bit(spec: Spec) -> bool:
     """Whether the spec records the library's own floating-point coordinates."""
     return spec.gathers or any(axis.rule.phases for axis in spec.axes)
 
@@ -66,7 +62,7 @@ def _calls() -> Iterator[Call]:
 
 SUITE = Suite(
     _calls,
-    method_of,
+    mode=lambda arguments: arguments.get("method", "bilinear"),
     lengths=("size",),
     required=("method",),
     excuses=(
@@ -76,5 +72,7 @@ SUITE = Suite(
             is_resize,
         ),
     ),
-    exact=known_to_the_bit,
+    exact=_known_to_the_bit,
 )
+SUITE_OF_BATCHES = replace(SUITE, excuses=(), takes=lambda call: len(call.shape) == 4)
+"""What TensorFlow 1 and TFLite share. They take only (N, H, W, C)."""

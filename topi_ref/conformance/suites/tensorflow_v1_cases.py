@@ -3,17 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from ..suite import Call, Suite, image_calls
-from .tensorflow_cases import (
-    CUBIC,
-    LINEAR,
-    NEAREST,
-    flag_calls,
-    known_to_the_bit,
-    method_of,
-    translate,
-)
+from ..suite import Call, image_calls
+from .tensorflow_cases import CUBIC, LINEAR, NEAREST, SUITE_OF_BATCHES, flag_calls, translate
 
 _FLOATS = {"float32": [NEAREST, LINEAR, CUBIC]}
 
@@ -23,11 +16,4 @@ def _calls() -> Iterator[Call]:
     yield from flag_calls(_FLOATS)
 
 
-SUITE = Suite(
-    _calls,
-    method_of,
-    lengths=("size",),
-    required=("method",),
-    exact=known_to_the_bit,
-    takes=lambda call: len(call.shape) == 4,
-)
+SUITE = replace(SUITE_OF_BATCHES, calls=_calls)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from ..suite import Call, Suite, image_calls
-from .tensorflow_cases import LINEAR, NEAREST, flag_calls, method_of, translate
+from ..suite import Call, image_calls
+from .tensorflow_cases import LINEAR, NEAREST, SUITE_OF_BATCHES, flag_calls, translate
 
 _METHODS = {dtype: [NEAREST, LINEAR] for dtype in ("float32", "uint8", "int8", "int16")}
 
@@ -24,11 +25,6 @@ def _calls() -> Iterator[Call]:
     )
 
 
-SUITE = Suite(
-    _calls,
-    method_of,
-    lengths=("size",),
-    required=("method",),
-    exact=lambda spec: spec.gathers or spec.dtype == "int16",
-    takes=lambda call: len(call.shape) == 4,
+SUITE = replace(
+    SUITE_OF_BATCHES, calls=_calls, exact=lambda spec: spec.gathers or spec.dtype == "int16"
 )
