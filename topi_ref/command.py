@@ -42,7 +42,7 @@ def _one_line(error: BaseException) -> str:
 
 def exit_status(program: str, run: Callable[[], int], *bad_input: type[Exception]) -> int:
     """Calls ``run``. An error in `_BAD_INPUT` or ``bad_input`` becomes one line and status 2."""
-    errors = *_BAD_INPUT, *bad_input
+    errors: tuple[type[Exception], ...] = *_BAD_INPUT, *bad_input
     try:
         status = run()
         sys.stdout.flush()
