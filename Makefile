@@ -46,7 +46,8 @@ test-models: $(VENV)/installed-test $(VENV)/installed-test-models
 # topi_ref as installed on its own, with the oldest NumPy that it supports and no TVM.
 test-reference:
 	$(PYTHON) -m venv --clear $(VENV)/reference
-	$(VENV)/reference/bin/pip install --quiet 'numpy==1.26.*' './topi_ref[bfloat16]' 'pytest>=8' hypothesis
+	$(VENV)/reference/bin/pip install --quiet 'numpy==1.26.*' './topi_ref[bfloat16]' 'pytest>=8' \
+		hypothesis==6.179.0
 	$(VENV)/reference/bin/pytest tests/reference $(ARGS)
 
 # Runs libraries that are too large for `make test` and compares results. Each has its own venv.
