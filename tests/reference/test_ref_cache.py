@@ -170,6 +170,7 @@ OPAQUE = {
     "folder": "def f(): return K + 0 * len(os.listdir())",
     "no seed": "def f(): return K + int(np.random.default_rng().random())",
     "seed of None": "def f(): return K + int(np.random.default_rng(None).random())",
+    "default seed": "def f(seed=None): return K + int(np.random.default_rng(seed).random())",
     "strides": "v = np.array([0, K])[:1]\nf = lambda: np.lib.stride_tricks.as_strided(v, [2])[1]",
     "date": "def f(): return K * np.array('now', 'datetime64[s]').size",
     "searched file": "def f(): return np.fromregex and K",

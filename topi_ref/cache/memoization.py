@@ -6,6 +6,7 @@ import functools
 import inspect
 import io
 import json
+import re
 import sys
 import warnings
 from collections.abc import Callable
@@ -21,6 +22,7 @@ from .trusted import Opaque
 
 MAX_BYTES = 2**30
 FORMAT_VERSION = 2
+_SEED = re.compile("seed|random_state|^rng$")
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -83,6 +85,8 @@ def memoize(function: Callable[Arguments, Result]) -> Callable[Arguments, Result
         inputs = FORMAT_VERSION, function, dict(call.arguments)
         store = Store(cache_folder("TOPI_REF_CACHE", "topi_ref"), MAX_BYTES)
         try:
+            if any(value is None and _SEED.search(name) for name, value in call.arguments.items()):
+                raise Opaque("a seed of None")
             with opened.watching(hidden=True):
                 before = Fingerprint(inputs)
                 entry = io.BytesIO(store.get(before.key) or b"")
