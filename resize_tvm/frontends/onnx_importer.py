@@ -100,7 +100,7 @@ class Importer(GraphImporter):
         if is_resize(node):
             arguments = node_arguments(node, self.opset, self._numbers)
             return emit_resize(self.bb, context.label, self._tensor(node.input[0]), arguments)
-        values = [self.values.get(name) for name in node.input if name]
+        values: list[Any] = [self.values.get(name) for name in node.input if name]
         is_constant = all(isinstance(value, tvm.ir.GenericConst) for value in values)
         is_unranked = any(is_tensor(value) and value.ty.ndim < 0 for value in values[:1])
         if node.op_type not in CONVERTERS or (
