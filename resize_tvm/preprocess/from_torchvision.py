@@ -75,7 +75,8 @@ def fused(steps: Sequence[Any], form: str) -> Stage | None:
         if longer is None:
             break
         stage = longer._replace(steps=count)
-        if _library(step) != "v2":  # Only v2 wraps its results as tv_tensors.
+        # Only v2 wraps its results as tv_tensors. The Normalize of v1 works on a clone.
+        if _library(step) != "v2" and _name(step) != "Normalize":
             stage = stage._replace(keeps_class=False, tensor_class=torch.Tensor)
         # Bytes are worth a kernel only if they are resized, and a last flip is best left as it is.
         if stage.gives is None or (stage.recipe.size and stage.flip is None):
@@ -150,7 +151,7 @@ def _to_bytes(stage: Stage, step: Any) -> Stage | None:
     name = _name(step)
     if stage.gives == ARRAY and name != "ToImage":
         return None
-    if stage.gives in (TENSOR, None) and _library(step) == "v1":
+    if stage.gives in (TENSOR, None) and _library(step) != "v2":
         return None
     if name == "ToImage":
         from torchvision.tv_tensors import Image
@@ -160,7 +161,10 @@ def _to_bytes(stage: Stage, step: Any) -> Stage | None:
     return stage._replace(gives=gives, recipe=stage.recipe._replace(layout="CHW"))
 
 
-def _to_tensor(stage: Stage, _: Any) -> Stage | None:
+def _to_tensor(stage: Stage, step: Any) -> Stage | None:
+    if (_library(step), _name(step)) == ("timm", "ToTensor"):  # Unlike its namesake, it is a cast.
+        is_known = stage.gives == PIL and step.dtype == torch.float32
+        return _in_floats(stage, "none") if is_known else None
     if stage.gives not in (PIL, ARRAY) or torch.get_default_dtype() != torch.float32:
         return None
     return _in_floats(stage, "divide")
@@ -169,10 +173,10 @@ def _to_tensor(stage: Stage, _: Any) -> Stage | None:
 def _to_dtype(stage: Stage, step: Any) -> Stage | None:
     if stage.gives != TENSOR or step.dtype not in (torch.uint8, torch.float32):
         return None
+    if _library(step) == "v1":
+        return _in_floats(stage, "divide") if step.dtype == torch.float32 else None
     if step.dtype == torch.uint8:
         return stage
-    if _library(step) == "v1":
-        return _in_floats(stage, "divide")
     return _in_floats(stage, "multiply" if getattr(step, "scale", True) else "none")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,8 @@ class Geometry(NamedTuple):
 
         Their last axis alternates x and y, as a box (left, top, right, bottom) does.
         """
+        if isinstance(form := getattr(points, "format", None), Enum) and "WH" in form.name:
+            raise ValueError(f"boxes of format {form.name} hold sizes: convert them to XYXY")
         mapped = points * 1.0 if hasattr(points, "shape") else np.array(points, float)
         if not mapped.ndim or mapped.shape[-1] % 2:
             raise ValueError(f"shape {tuple(mapped.shape)} does not end in pairs of x and y")

@@ -136,7 +136,7 @@ def _read_tensor(tensor: Any, labels: bool) -> tuple[str, Any]:
     torch = sys.modules["torch"]
     if labels and tensor.dtype != torch.uint8:
         given, tensor = tensor, tensor.to(torch.uint8)
-        if not torch.equal(tensor.long(), given.long()) or given.is_floating_point():
+        if not torch.equal(tensor.float(), given.float()):
             raise ValueError("the labels of a Mask must be integers from 0 to 255")
     if is_of(tensor, "torchvision.tv_tensors", "TVTensor"):  # Its every attribute is slow.
         tensor = tensor.as_subclass(torch.Tensor)

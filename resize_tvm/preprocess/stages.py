@@ -68,8 +68,8 @@ class Stage(NamedTuple):
     def __call__(self, image: Any) -> Any:
         recipe, box = self.choose(image, self.recipe) if self.choose else (self.recipe, None)
         result = Preprocess._of(recipe)(image, box)
-        if self.gives == PIL:
-            picture = Image.fromarray(result[..., 0] if image.mode == "L" else result)
+        if self.gives == PIL:  # `fromarray` would make a grey image that is read-only.
+            picture = Image.frombytes(image.mode, result.shape[1::-1], result)
             picture.info = image.info.copy()
             return picture
         if isinstance(result, np.ndarray):

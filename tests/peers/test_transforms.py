@@ -5,6 +5,7 @@ A few processors' settings are downloaded. Run these with ``make test-peers-visi
 
 import pickle
 import random
+from functools import partial
 
 import numpy as np
 import pytest
@@ -115,6 +116,11 @@ def test_presets_of_other_tasks(name):
             "pil planes",
             "fused(PILToTensor, Resize, ToDtype, Normalize)",
         ),
+        ([v1.Resize(64), timm.data.ToTensor(), V1_FLOATS[1]], "pil", "fused(Resize, ToTensor, N"),
+        ([v1.Resize(64), timm.data.ToTensor(torch.half)], "pil", "called(ToTensor)"),
+        ([v2.ToImage(), FLOATS[0], V1_FLOATS[1]], "pil planes", "fused(ToImage, ToDtype, Norm"),
+        ([v2.Resize(64), timm.data.MaybePILToTensor()], "planes", "called(MaybePILToTensor)"),
+        ([v2.Resize(64), v1.ConvertImageDtype(torch.uint8)], "planes", "called(ConvertImage"),
         ([v2.Resize(None, max_size=80), v2.ToTensor()], "pil", "called(Resize), fused(ToTensor)"),
     ],
 )
@@ -161,6 +167,23 @@ def test_a_subclass_of_a_known_step_is_called():
             return super().forward(image).rotate(180)
 
     sweep(v1.Compose([Resize(64), v1.ToTensor()]), "pil", "called(Resize)")
+
+
+def test_a_step_may_write_to_the_image_that_a_stage_gave():
+    def mark(image):
+        image.load()[3, 4] = 255
+        return image
+
+    theirs = v1.Compose([v1.Grayscale(), v1.Resize(64), mark])
+    sweep(theirs, "pil", "fused(Resize), called(mark)", 1)
+
+
+def test_only_boxes_of_corners_are_mapped_back():
+    to_image = Preprocess(50).geometry(photo(100, 200)).to_image
+    boxes = partial(tv_tensors.BoundingBoxes, [[1, 2, 3, 4]], canvas_size=(50, 100))
+    assert to_image(boxes(format="XYXY")).tolist() == [[2, 4, 6, 8]]
+    with pytest.raises(ValueError, match="CXCYWH hold sizes"):
+        to_image(boxes(format="CXCYWH"))
 
 
 def check_processor(processor, shapes, forms=("pil",)):

@@ -48,10 +48,11 @@ def test_a_mask_moves_with_its_image_and_keeps_its_labels(mask):
     assert type(prepare(mask)) is Mask
     assert_same(prepare(mask).numpy(), want[0])
     assert_same(prepare(mask.expand(5, -1, -1)).numpy(), want.repeat(5, 0))
-    for dtype in (torch.int64, torch.bool):
+    for dtype in (torch.int64, torch.bool, torch.float32):
         assert_same(prepare(mask.to(dtype)).numpy(), torch.from_numpy(want[0]).to(dtype).numpy())
-    with pytest.raises(ValueError, match="from 0 to 255"):
-        prepare(mask.long() - 1)
+    for wrong in (mask.long() - 1, mask.char() - 1, mask + 0.5):
+        with pytest.raises(ValueError, match="from 0 to 255"):
+            prepare(wrong)
     for mixed in ((mask.as_subclass(torch.Tensor), mask), [mask, mask.as_subclass(torch.Tensor)]):
         with pytest.raises(ValueError, match="an image and a Mask"):
             prepare(mixed)
