@@ -67,6 +67,9 @@ class Stage(NamedTuple):
 
     def __call__(self, image: Any) -> Any:
         recipe, box = self.choose(image, self.recipe) if self.choose else (self.recipe, None)
+        if box and 0 in box[2:] and is_pil(image):
+            # A random crop of a tiny image may be empty, and Pillow resizes that to black.
+            image, box = image.crop((-1, -1, 0, 0)), None
         result = Preprocess._of(recipe)(image, box)
         if self.gives == PIL:  # `fromarray` would make a grey image that is read-only.
             picture = Image.frombytes(image.mode, result.shape[1::-1], result)
