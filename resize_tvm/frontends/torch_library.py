@@ -96,19 +96,16 @@ def _call(operator: Any, x: Any, *arguments: Any) -> Any:
     return kernel(x, *arguments)
 
 
-def call_operator(
-    x: Any, size: Any, scale_factor: Any, mode: str, corners: Any, recompute: Any, antialias: Any
-) -> Any:
-    """Convert the arguments of `interpolate`, and call the operator. Lengths may be symbolic."""
-    if is_recording() and torch_has_kernel(x, mode, antialias):
-        return record(x, size, scale_factor, mode, corners, recompute, antialias)
-    return call_own_operator(x, size, scale_factor, mode, corners, recompute, antialias)
+def call_operator(x: Any, size: Any, scale_factor: Any, mode: str, *options: Any) -> Any:
+    """Call torch's function for a recording, and else our operator. Lengths may be symbolic."""
+    is_torchs = is_recording() and torch_has_kernel(x, mode, antialias=options[-1])
+    return (record if is_torchs else call_own_operator)(x, size, scale_factor, mode, *options)
 
 
 def call_own_operator(
     x: Any, size: Any, scale_factor: Any, mode: str, corners: Any, recompute: Any, antialias: Any
 ) -> Any:
-    """`call_operator` for a caller who wants our operator in a recording too."""
+    """Convert the arguments of `interpolate`, and call our operator, even in a recording."""
     lengths, sizes, scales = x.shape[2:], None, None
     if not is_dynamo_compiling():
         refuse_jit_trace("a resize for which torch has no kernel", "convert the tensor to float32")
@@ -139,21 +136,17 @@ def _are_known(*numbers: Any) -> bool:
     return not {torch.SymInt, torch.SymFloat} & {*map(type, numbers)}
 
 
-def _format_matters(x: Any, mode: str) -> bool:
-    """Whether the memory format of ``x`` changes which samples torch picks."""
-    return mode.startswith("nearest") and x.dim() > 3 and not x.is_cuda
-
-
-def _picks_channels_last(x: Any, mode: str) -> bool:
-    """Whether nearest would pick the samples of ``x`` as for a channels-last tensor."""
-    return _format_matters(x, mode) and is_channels_last(x.shape, x.stride())
+def _picks_channels_last(x: Any, mode: str) -> bool | None:
+    """Whether nearest takes ``x`` for channels-last, or None if its format changes no pick."""
+    matters = mode.startswith("nearest") and x.dim() > 3 and not x.is_cuda
+    return is_channels_last(x.shape, x.stride()) if matters else None
 
 
 def _in_format(x: Any, mode: str, channels_last: bool | None) -> Any:
     """Return ``x``, copied into the format ``channels_last`` if that changes nearest's picks."""
-    if channels_last is None or channels_last == _picks_channels_last(x, mode):
+    if channels_last is None or _picks_channels_last(x, mode) in (None, channels_last):
         return x
-    return _empty(x, x.shape[2:], channels_last).copy_(x) if _format_matters(x, mode) else x
+    return _empty(x, x.shape[2:], channels_last).copy_(x)
 
 
 def _empty(x: Any, lengths: Sequence[Any], channels_last: bool) -> Any:
@@ -168,8 +161,7 @@ def _forward(x: Any, size: Any, scales: Any, mode: str, *options: Any) -> Any:
 
 
 def _backward(gradient: Any, *arguments: Any) -> Any:
-    result = runtime.interpolate_backward(_untracked(gradient), *arguments)
-    return result if gradient.numel() else result.zero_()  # No kernel runs for an empty area.
+    return runtime.interpolate_backward(_untracked(gradient), *arguments)
 
 
 def _untracked(x: Any) -> Any:
@@ -216,7 +208,7 @@ class Interpolate(_SingleLevelFunction):
         ctx.operator, compute, arguments = call
         ctx.arguments, ctx.lengths = arguments, x.shape[2:]
         if ctx.operator is FORWARD and arguments[-1] is None:
-            ctx.arguments = *arguments[:-1], _picks_channels_last(x, mode=arguments[2])
+            ctx.arguments = *arguments[:-1], bool(_picks_channels_last(x, mode=arguments[2]))
         return compute(x, *arguments)
 
     @staticmethod

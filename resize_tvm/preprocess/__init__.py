@@ -10,7 +10,7 @@ from topi_ref.spec.axis import check_length
 
 from ..plan.recipe import Recipe
 from ..runtime.cache import compiler
-from .arguments import checked_recipes, for_labels
+from .arguments import checked_recipes, entries, for_labels
 from .geometry import Geometry
 from .images import Pixels, allocate, checked_box, image_size, is_mask, is_of, is_pil, read_image
 from .running import run
@@ -104,13 +104,17 @@ class Preprocess:
             recipe = for_labels(self._recipe) if labels else self._recipe_for(picture)
             pixels = read_image(picture, part, recipe)
             shape = _result_shape(recipe, pixels, labels)
+            gives = f"a {pixels.result} result of shape {shape}"
             if result is None:
-                first = pixels.result, shape
+                first = gives
                 whole = (len(images), *shape) if batched else shape
                 result, address, nbytes = allocate(pixels, whole, recipe.dtype)
-            elif (pixels.result, shape) != first:
-                raise ValueError(_unlike(k, pixels.result, shape, *first))
-            frames = [pixels] if pixels.array.ndim == 3 else list(pixels.frames())
+            elif gives != first:
+                raise ValueError(
+                    f"image {k} gives {gives}, but image 0 {first}, so they make no batch: a pair, "
+                    "crop or pad fixes the size, and a mean for each channel their number"
+                )
+            frames = pixels.frames()
             for frame in frames:
                 self._run(recipe, frame, address)
                 address += nbytes // (len(images) * len(frames))
@@ -182,22 +186,9 @@ def _as_mask(labels: Any, masks: Sequence[Any]) -> Any:
 
 def _boxes(box: Any, count: int) -> Sequence[Any]:
     """Return a box for each of ``count`` images, given one box for all or a sequence of boxes."""
-    entries = box.tolist() if hasattr(box, "tolist") else box
-    if not isinstance(entries, list | tuple) or not any(
-        each is None or isinstance(each, list | tuple) or getattr(each, "ndim", 0)
-        for each in entries
-    ):
-        return [entries] * count
-    if len(entries) != count:
-        raise ValueError(f"there are {len(entries)} boxes for {count} images")
-    return entries
-
-
-def _unlike(k: int, kind: str, shape: Any, first_kind: str, first_shape: Any) -> str:
-    """Return the error message for an image ``k`` that cannot share a batch with image 0."""
-    if kind != first_kind:
-        return f"image {k} gives a {kind} result, but image 0 a {first_kind} one"
-    return (
-        f"image {k} gives shape {shape} and image 0 {first_shape}, so they make no batch: "
-        "fix the size with a pair, crop or pad, and the channels with a mean for each"
-    )
+    boxes = entries(box)
+    if box is None or all(each is not None and len(entries(each)) == 1 for each in boxes):
+        return [box] * count
+    if len(boxes) != count:
+        raise ValueError(f"there are {len(boxes)} boxes for {count} images")
+    return boxes

@@ -71,24 +71,20 @@ def for_labels(recipe: Recipe) -> Recipe:
 
 def checked_geometry(given: Recipe) -> Recipe:
     """Check and convert the arguments that decide the sizes."""
-    size = _lengths("size", given.size)
+    size = as_pair("size", given.size)
     max_size = None if given.max_size is None else as_length("max_size", given.max_size)
     multiple = None if given.multiple is None else as_length("multiple", given.multiple)
-    crop = None if given.crop is None else _pair(_lengths("crop", given.crop))
+    crop = None if given.crop is None else as_pair("crop", given.crop)
     if crop and (given.pad is not None or multiple):
         raise ValueError("give crop or padding (pad, multiple), not both")
     letterbox = given.pad is not None and not (max_size and multiple)
-    if max_size and (len(size) > 1 or letterbox):
+    shorter_side = len(entries(given.size)) == 1 and not letterbox
+    if max_size and not shorter_side:
         raise ValueError("max_size needs a size that is the shorter side, and with pad a multiple")
     if max_size and max_size <= size[0]:
         raise ValueError(f"max_size {max_size} must be larger than size {size[0]}")
-    return given._replace(
-        size=size[0] if len(size) == 1 and not letterbox else _pair(size),
-        max_size=max_size,
-        crop=crop,
-        multiple=multiple,
-        enlarge=as_flag("enlarge", given.enlarge),
-    )
+    recipe = given._replace(size=size[0] if shorter_side else size, max_size=max_size, crop=crop)
+    return recipe._replace(multiple=multiple, enlarge=as_flag("enlarge", given.enlarge))
 
 
 def checked_values(given: Recipe) -> Recipe:
@@ -113,41 +109,7 @@ def checked_values(given: Recipe) -> Recipe:
 
 def with_filter(given: Recipe, like: str) -> Recipe:
     """Check and convert ``mode`` and ``antialias``, as options of the library ``like``."""
-    mode, antialias = _filter(like, given.mode, given.antialias)
-    installed = {"pillow": pillow_rules.installed_pillow, "opencv": opencv_rules.installed_opencv}
-    release = installed[like]() if like in installed else ""
-    return given._replace(like=like, release=release, mode=mode, antialias=antialias)
-
-
-def _pair(lengths: tuple[int, ...]) -> tuple[int, int]:
-    return lengths[0], lengths[-1]
-
-
-def _entries(value: Any) -> list[Any]:
-    """Return a sequence, an array or a single number as a list."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    return list(value) if isinstance(value, list | tuple) else [value]
-
-
-def _lengths(what: str, value: Any) -> tuple[int, ...]:
-    if len(entries := _entries(value)) not in (1, 2):
-        raise ValueError(f"{what} must be an integer or (height, width), not {value!r}")
-    return tuple(as_length(what, each) for each in entries)
-
-
-def _per_channel(what: str, value: Any, convert: Callable[[str, Any], Any]) -> tuple[Any, ...]:
-    if not (entries := _entries(value)):
-        raise ValueError(f"{what} must be a number or one for each channel, not {value!r}")
-    return tuple(convert(what, each) for each in entries)
-
-
-def named(mode: Any) -> str:
-    """Return the name of a filter as torchvision takes it: a name, an enum or Pillow's number."""
-    return as_option("mode", mode, (*pillow_rules.FILTERS, "nearest-exact"))
-
-
-def _filter(like: str, mode: Any, antialias: Any) -> tuple[str, bool]:
-    """Return the library's own name for ``mode``, and whether the resize is antialiased."""
+    mode, antialias = given.mode, given.antialias
     if not isinstance(antialias, bool | None):
         raise ValueError(f"antialias must be True, False or None, not {antialias!r}")
     if like == "torch":
@@ -155,15 +117,43 @@ def _filter(like: str, mode: Any, antialias: Any) -> tuple[str, bool]:
         check_choice("mode", mode, _TORCH_MODES)
         antialias = antialias is not False and not mode.startswith("nearest")
         torch_rules.rule(mode, None, antialias)
-        return mode, antialias
-    if like == "pillow":
+        release = ""
+    elif like == "pillow":
         mode = as_option("mode", mode, tuple(pillow_rules.FILTERS))
         if antialias is False and mode != "nearest":
             raise ValueError("Pillow always antialiases: leave antialias out")
-        return mode, mode != "nearest"
-    name = mode.name.lower() if isinstance(mode, Enum) else mode
-    mode = _IN_OPENCV.get(name, mode) if isinstance(name, str) else mode
-    mode = as_option("mode", mode, tuple(opencv_rules.RULES), "inter-")
-    if antialias and mode != "area" and not mode.startswith("nearest"):
-        raise ValueError("OpenCV does not antialias: leave antialias out, or use mode 'area'")
-    return mode, False
+        antialias = mode != "nearest"
+        release = pillow_rules.installed_pillow()
+    else:
+        name = mode.name.lower() if isinstance(mode, Enum) else mode
+        mode = _IN_OPENCV.get(name, mode) if isinstance(name, str) else mode
+        mode = as_option("mode", mode, tuple(opencv_rules.RULES), "inter-")
+        if antialias and mode != "area" and not mode.startswith("nearest"):
+            raise ValueError("OpenCV does not antialias: leave antialias out, or use mode 'area'")
+        antialias = False
+        release = opencv_rules.installed_opencv()
+    return given._replace(like=like, release=release, mode=mode, antialias=antialias)
+
+
+def named(mode: Any) -> str:
+    """Return the name of a filter as torchvision takes it: a name, an enum or Pillow's number."""
+    return as_option("mode", mode, (*pillow_rules.FILTERS, "nearest-exact"))
+
+
+def entries(value: Any) -> list[Any]:
+    """Return a sequence, an array or a single number as a list."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def as_pair(what: str, value: Any) -> tuple[int, int]:
+    """Return a height and a width. One length stands for both."""
+    if len(lengths := entries(value)) not in (1, 2):
+        raise ValueError(f"{what} must be an integer or (height, width), not {value!r}")
+    return as_length(what, lengths[0]), as_length(what, lengths[-1])
+
+
+def _per_channel(what: str, value: Any, convert: Callable[[str, Any], Any]) -> tuple[Any, ...]:
+    if not (numbers := entries(value)):
+        raise ValueError(f"{what} must be a number or one for each channel, not {value!r}")
+    return tuple(convert(what, each) for each in numbers)

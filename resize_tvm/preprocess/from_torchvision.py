@@ -13,7 +13,14 @@ from typing import Any
 import torch
 
 from ..plan.recipe import Recipe
-from .arguments import as_on_pil_images, checked_geometry, checked_values, named, with_filter
+from .arguments import (
+    as_on_pil_images,
+    as_pair,
+    checked_geometry,
+    checked_values,
+    named,
+    with_filter,
+)
 from .images import image_size
 from .stages import ARRAY, PIL, TENSOR, UNCHANGED, Stage
 
@@ -75,8 +82,7 @@ def fused(steps: Sequence[Any], form: str) -> Stage | None:
         if longer is None:
             break
         stage = longer._replace(steps=count)
-        # Only v2 wraps its results as tv_tensors. The Normalize of v1 works on a clone.
-        if _library(step) != "v2" and _name(step) != "Normalize":
+        if _library(step) != "v2":  # Only v2 wraps its results as tv_tensors.
             stage = stage._replace(keeps_class=False, tensor_class=torch.Tensor)
         # Bytes are worth a kernel only if they are resized, and a last flip is best left as it is.
         if stage.gives is None or (stage.recipe.size and stage.flip is None):
@@ -138,8 +144,7 @@ def _random_resized_crop(stage: Stage, step: Any) -> Stage | None:
 def _centre_crop(stage: Stage, step: Any) -> Stage | None:
     if stage.recipe.crop or stage.flip is not None or stage.gives not in (PIL, TENSOR):
         return None
-    crop = checked_geometry(UNCHANGED._replace(size=1, crop=step.size)).crop
-    return stage._replace(recipe=stage.recipe._replace(crop=crop))
+    return stage._replace(recipe=stage.recipe._replace(crop=as_pair("crop", step.size)))
 
 
 def _flip(stage: Stage, step: Any) -> Stage | None:
@@ -188,9 +193,8 @@ def _in_floats(stage: Stage, scaling: str) -> Stage:
 def _normalize(stage: Stage, step: Any) -> Stage | None:
     if stage.gives is not None or stage.recipe.mean:
         return None
-    return stage._replace(
-        recipe=checked_values(stage.recipe._replace(mean=step.mean, std=step.std))
-    )
+    recipe = stage.recipe._replace(mean=step.mean, std=step.std)
+    return stage._replace(recipe=checked_values(recipe))
 
 
 _READERS: dict[str, Callable[[Stage, Any], Stage | None]] = {

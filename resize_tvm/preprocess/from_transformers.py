@@ -8,9 +8,17 @@ from inspect import isroutine
 from typing import Any
 
 import numpy as np
+from PIL.Image import Resampling
 
 from ..plan.recipe import Recipe
-from .arguments import as_on_pil_images, checked_geometry, checked_values, named, with_filter
+from .arguments import (
+    as_on_pil_images,
+    as_pair,
+    checked_geometry,
+    checked_values,
+    named,
+    with_filter,
+)
 from .from_torchvision import v2_resizes_bytes
 from .images import image_size
 from .stages import TENSOR, UNCHANGED, Stage
@@ -24,24 +32,11 @@ def owns(transform: Any) -> bool:
     return any(base.__module__.startswith("transformers.") for base in type(transform).__mro__)
 
 
-class PixelValues:
-    """The step that calls a processor, and takes the result for one image out of its batch."""
-
-    def __init__(self, processor: Any) -> None:
-        self.processor = processor
-        self.__name__ = type(processor).__name__
-
-    def __call__(self, image: Any) -> Any:
-        batch = self.processor(image, return_tensors="pt")["pixel_values"]
-        is_batch = isinstance(image, list | tuple) or getattr(image, "ndim", 3) > 3
-        return batch if is_batch else batch[0]
-
-
 def _model(processor: Any) -> str:
     return type(processor).__name__.partition("ImageProcessor")[0]
 
 
-def steps_of(processor: Any) -> list[PixelValues]:
+def steps_of(processor: Any) -> list[Any]:
     """Return the processor as a step. Raises unless it is plain or is one of `_READ`."""
     kind = type(processor)
     methods = [name for name, value in vars(kind).items() if isroutine(value)]
@@ -53,21 +48,28 @@ def steps_of(processor: Any) -> list[PixelValues]:
     ):
         inner = ": pass its image_processor" if hasattr(processor, "image_processor") else ""
         raise ValueError(f"{kind.__name__} is no image processor of transformers 5 we know{inner}")
-    return [PixelValues(processor)]
+    step: Any = partial(_pixel_values, processor)
+    step.__name__ = kind.__name__
+    return [step]
 
 
-def fused(steps: Sequence[PixelValues], form: str) -> Stage | None:
+def _pixel_values(processor: Any, image: Any) -> Any:
+    """Call the processor, and take the result for one image out of its batch."""
+    batch = processor(image, return_tensors="pt")["pixel_values"]
+    is_batch = isinstance(image, list | tuple) or getattr(image, "ndim", 3) > 3
+    return batch if is_batch else batch[0]
+
+
+def fused(steps: Sequence[Any], form: str) -> Stage | None:
     """Return the processor's stage, or None if it has an option that no recipe has."""
-    processor = steps[0].processor
+    (processor,) = steps[0].args
     if any(getattr(processor, name, None) for name in ("pad_size", "device", "input_data_format")):
         return None
     try:
         recipe = _values(_filter(_geometry(processor), processor), processor)
     except ValueError:
         return None
-    longest = (
-        processor.do_resize and _model(processor) != "ConvNext" and processor.size.longest_edge
-    )
+    longest = recipe.size and _model(processor) != "ConvNext" and processor.size.longest_edge
     # The two backends pad a crop differently from each other.
     if recipe.has_margins or (longest and recipe.crop):
         return None
@@ -79,7 +81,7 @@ def fused(steps: Sequence[PixelValues], form: str) -> Stage | None:
 def _geometry(processor: Any) -> Recipe:
     size, crop, model = processor.size, None, _model(processor)
     if processor.do_center_crop and model not in ("Segformer", *_DETECTORS):
-        crop = processor.crop_size.height, processor.crop_size.width
+        crop = as_pair("crop", [getattr(processor.crop_size, n, None) for n in ("height", "width")])
     if not processor.do_resize:
         return UNCHANGED._replace(crop=crop)
     lengths: Any = size.shortest_edge or (size.height, size.width)
@@ -95,13 +97,13 @@ def _geometry(processor: Any) -> Recipe:
 def _filter(recipe: Recipe, processor: Any) -> Recipe:
     if recipe.size is None:
         return recipe
-    mode = "bilinear" if processor.resample is None else named(processor.resample)
-    if mode == "nearest" and isinstance(processor.resample, int):  # That is Pillow's nearest.
-        mode = "nearest-exact"
-    recipe = recipe._replace(mode=mode, antialias=True)
+    resample = Resampling.BILINEAR if processor.resample is None else processor.resample
     if processor.backend == "pil":
-        return as_on_pil_images(recipe)
-    recipe = with_filter(recipe, "torch")
+        if not isinstance(resample, int):
+            raise ValueError("it takes some other names of filters for bilinear")
+        return as_on_pil_images(recipe._replace(mode=named(resample)))
+    mode = "nearest-exact" if resample == Resampling.NEAREST else named(resample)
+    recipe = with_filter(recipe._replace(mode=mode, antialias=True), "torch")
     if not v2_resizes_bytes(recipe.mode):
         raise ValueError("torchvision resizes in floats here")
     return recipe

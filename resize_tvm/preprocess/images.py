@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import operator
 import sys
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,12 +40,13 @@ class Pixels(NamedTuple):
     row: int
     plane: int
 
-    def frames(self) -> Iterator[Pixels]:
-        """Yield each image along the leading axes, in row-major order."""
-        origin = _address(self.array)
-        for index in np.ndindex(*self.array.shape[:-3]):
-            frame = self.array[index]
-            yield self._replace(array=frame, address=self.address + _address(frame) - origin)
+    def frames(self) -> list[Pixels]:
+        """Return each image along the leading axes, in row-major order."""
+        if self.array.ndim == 3:
+            return [self]
+        offset = self.address - _address(self.array)
+        arrays = (self.array[index] for index in np.ndindex(*self.array.shape[:-3]))
+        return [self._replace(array=each, address=_address(each) + offset) for each in arrays]
 
 
 def is_pil(image: Any) -> bool:
@@ -92,7 +92,7 @@ def read_image(image: Any, box: Any, recipe: Recipe) -> Pixels:
         array = array.swapaxes(-3, -1).swapaxes(-3, -2)
     height, width, channels = array.shape[-3:]
     made = check_channels(channels, recipe, layout)
-    if (array.size if isinstance(array, np.ndarray) else array.numel()) > MAX_ELEMENTS:
+    if math.prod(array.shape) > MAX_ELEMENTS:
         check_shape(image.shape, "image")
     top, left, bottom, right = checked_box(box, height, width)
     return _pixels(result, array[..., top:bottom, left:right, :], channels, made)

@@ -12,14 +12,12 @@ from __future__ import annotations
 
 import ctypes
 from functools import cache
-from typing import Any
+from types import SimpleNamespace
 
 import numpy as np
 from PIL import Image, ImageMode, __version__
 
 _RELEASE = tuple(map(int, __version__.split(".")[:2]))
-_MAPPED_AS = {1: "L", 2: "I;16", 4: "RGBX"}
-"""By the bytes in a pixel, a mode in which Pillow can write to our memory."""
 
 
 class _ArrowArray(ctypes.Structure):
@@ -34,19 +32,6 @@ _ArrowArray._fields_ = [
 _in_capsule = ctypes.PYFUNCTYPE(ctypes.POINTER(_ArrowArray), ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
-
-
-class _Exported:
-    """Pillow's memory, in a form that NumPy can view. ``capsule`` keeps the memory alive."""
-
-    def __init__(self, capsule: Any, address: int, shape: tuple[int, ...], dtype: np.dtype) -> None:
-        self.capsule = capsule
-        self.__array_interface__ = {
-            "version": 3,
-            "typestr": dtype.str,
-            "shape": shape,
-            "data": (address, True),
-        }
 
 
 def load(image: Image.Image) -> None:
@@ -83,7 +68,7 @@ def mapped(array: np.ndarray) -> Image.Image:
     Pasting copies whole rows, and Pillow's core asks only that the pixels are of one size.
     """
     height, width, channels = array.shape
-    mode = _MAPPED_AS[channels * array.itemsize]
+    mode = {1: "L", 2: "I;16", 4: "RGBX"}[channels * array.itemsize]
     return Image.frombuffer(mode, (width, height), array, "raw", mode, 0, 1)
 
 
@@ -110,4 +95,7 @@ def _exported(image: Image.Image, channels: int, dtype: np.dtype) -> np.ndarray 
     array = array.children[0].contents if array.n_children else array
     if (array.length, array.offset) != (shape[0] * shape[1] * channels, 0):
         return None
-    return np.asarray(_Exported(capsule, array.buffers[1], shape, dtype))
+    address = array.buffers[1]
+    interface = {"version": 3, "typestr": dtype.str, "shape": shape, "data": (address, True)}
+    # NumPy holds on to this object, whose capsule keeps the memory alive.
+    return np.asarray(SimpleNamespace(__array_interface__=interface, capsule=capsule))

@@ -148,6 +148,13 @@ def test_timm(options, kernels):
     assert len(kernels) >= 6
 
 
+def test_a_random_crop_that_is_empty_does_not_end_training():
+    narrow = v2.Compose([v2.RandomResizedCrop(96, ratio=(0.1, 0.2)), v2.ToImage(), *FLOATS])
+    for theirs in (timm.data.create_transform(96, is_training=True), narrow):
+        for seed in range(20):
+            check(Preprocess.from_transform(theirs), theirs, Image.new("RGB", (1, 1), "red"), seed)
+
+
 def test_other_inputs_get_what_the_transform_gives():
     theirs = v2.Compose([v2.RandomResizedCrop(48), v2.ToImage(), FLOATS[0]])
     ours = pickle.loads(pickle.dumps(Preprocess.from_transform(theirs)))
@@ -233,6 +240,10 @@ def test_a_processor(model, options, suffix, kernels):
 def test_a_processor_is_called_for_what_no_recipe_has(kernels):
     for options in ({"crop_size": 301}, {"rescale_factor": 1 / 127.5}, {"do_resize": False}):
         check_processor(transformers.CLIPImageProcessorPil(**options), sizes(2))
+    # This backend resizes with bilinear for a filter that it cannot translate.
+    check_processor(
+        transformers.ViTImageProcessorPil(resample=v1.InterpolationMode.NEAREST), sizes(1)
+    )
     ours = Preprocess.from_transform(processor := transformers.CLIPImageProcessor())
     images = [Image.fromarray(photo(90, 70, 4)).convert(mode) for mode in ("RGBA", "L")]
     want = processor(images, return_tensors="pt").pixel_values

@@ -175,7 +175,7 @@ def test_preprocess_of_a_list_has_the_bits_of_the_cpu(machine, on_gpu):
     assert got.device == torch.device("cuda", 1)
     assert got.numpy().tobytes() == prepare([torch.tensor(PHOTO)] * 2, boxes).numpy().tobytes()
     assert {seen[:3] for seen in machine.seen} == {(1, "sm_90", STREAM)}
-    with pytest.raises(ValueError, match="image 1 gives a cuda:1 result, but image 0 a torch one"):
+    with pytest.raises(ValueError, match=r"image 1 gives a cuda:1 result .* image 0 a torch"):
         prepare([torch.tensor(PHOTO), on_gpu(PHOTO)])
 
 
