@@ -15,6 +15,7 @@ from resize_tvm.plan.bytecode import path_taken
 from resize_tvm.plan.family import Passes
 from resize_tvm.plan.plan import Plan
 from resize_tvm.runtime.cuda.code import launches
+from topi_ref import conventions
 from topi_ref.sizes import variable
 
 
@@ -42,6 +43,14 @@ def test_several_tiles_fit_in_a_multiprocessor(dtype, arch, blocks):
     spec = torch((8, 3, 1080, 1920), dtype, (540, 960), "bicubic", antialias=True)
     (launch,) = launches(lower(spec, target), target)
     assert unit.occupancy(256, 80, launch.shared_bytes) * unit.warps == 8 * blocks
+
+
+def test_a_small_multiprocessor_shortens_the_chunk_and_keeps_the_tile():
+    """OpenCV's 32-bit sums leave room for few pixels, and fewer would waste a store's sectors."""
+    spec, target = conventions.opencv((1080, 1920, 3), "uint8", (500, 281)), cuda_target("sm_75")
+    program = lower(spec, target)
+    assert program.run[0].arguments["tile_pixels"] == 64
+    assert launches(program, target)[0].shared_bytes <= 2**15
 
 
 def test_division_by_a_reciprocal_is_exact():

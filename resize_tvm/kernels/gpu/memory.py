@@ -130,12 +130,14 @@ class Vectors:
         words = self.words(at)
         return self.unpacked([v for k in range(count // self.lanes) for v in self.load(words, k)])
 
-    def read_unaligned(self, at: Expr, count: int) -> list[Expr]:
-        """Loads ``count`` elements from any offset. It may read up to one vector past them."""
-        skip = self.past_boundary(at)
-        first, vectors = self.words(at - skip), range((count + 2 * self.lanes - 2) // self.lanes)
+    def read_unaligned(self, at: Expr, count: int, on_word: bool = False) -> list[Expr]:
+        """Loads ``count`` elements of shared memory from any offset, which may be known to lie
+        ``on_word``. It may read up to one vector past them."""
+        at = self.w.let("at", at)
+        first = self.words(at & -self.lanes)
+        vectors = range((count + 2 * self.lanes - 2) // self.lanes)
         words = [word for k in vectors for word in self.load(first, k)]
-        return self.unpacked(self.shifted(words, skip, count))[:count]
+        return self.unpacked(self.shifted(words, at, count, on_word))[:count]
 
     def spaced_reader(
         self, spacing: int, wanted: Sequence[Expr], aligned: bool
@@ -170,15 +172,17 @@ class Vectors:
 
         return read
 
-    def shifted(self, words: list[Expr], skip: Expr, count: int) -> list[Expr]:
-        """Drops ``skip`` elements from ``words``, and keeps ``count``. Note [Unaligned rows]."""
+    def shifted(
+        self, words: list[Expr], skip: Expr, count: int, on_word: bool = False
+    ) -> list[Expr]:
+        """Drops ``skip`` modulo `lanes` elements, and keeps ``count``. Note [Unaligned rows]."""
         w, per_word = self.w, self.per_word
         for step in (2, 1):
             if step * per_word < self.lanes:
                 skips = skip & (step * per_word) != 0
                 pairs = zip(words, words[step:], strict=False)
                 words = [w.let("word", tirx.Select(skips, later, own)) for own, later in pairs]
-        if per_word > 1:
+        if per_word > 1 and not on_word:
             shift = w.let("shift", (skip * (8 * self.size)).astype("uint32"))
             words = [
                 w.let("word", tirx.call_pure_extern("uint32", "__funnelshift_r", low, high, shift))

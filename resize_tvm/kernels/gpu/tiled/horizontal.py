@@ -51,14 +51,13 @@ def _transposed(block: Block, chunk: Chunk, columns: Expr) -> None:
     warp, slot = w.divide(block.thread, WARP)
     warps = shape.threads // WARP
     corner = _Corner.of(block, chunk, slot)
-    # A loop that surely has a turn needs no test before it.
-    turns = tirx.max(w.kept("turns", w.divide(columns + (warps - 1) - warp, warps)[0]), 1)
+    turns = w.kept("turns", w.divide(columns + (warps - 1) - warp, warps)[0])
 
     def compute(steps: Expr | None) -> None:
         with w.loop("turn", turns) as turn:
             _Column(block, corner, warp + turn * warps).compute([w.const(0)], steps)
 
-    with w.when(tirx.all(slot < chunk.band.slots, warp < columns)):
+    with w.when(slot < chunk.band.slots):
         if shape.horizontal != "any" or not shape.whole_pixels:
             return compute(None)
         whole, stray = w.divide(taps, TAPS)

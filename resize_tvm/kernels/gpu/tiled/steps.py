@@ -35,7 +35,7 @@ def by_steps(
     table = Vectors(w, window.weights, TAPS)
     running = Registers(w, "sums", [sums.types.zero] * channels)
     with w.loop("step", steps, STEPS) as step:
-        weights = table.unpacked(_step_weights(table, output * window.taps, step))
+        weights = table.unpacked(_step_weights(table, output, steps, step))
         totals = running.get()
         for weight, samples in zip(weights, batches(step * TAPS, TAPS), strict=True):
             pairs = zip(samples, totals, strict=True)
@@ -44,9 +44,12 @@ def by_steps(
     return end_pass(w, window, running.get())
 
 
-def _step_weights(table: Vectors, first: Expr, step: Expr) -> list[Expr]:
-    """Loads the weights of a ``step`` as words, from the row that starts at ``first``."""
-    row, count = table.words(first), TAPS // table.lanes
+def _step_weights(table: Vectors, output: Expr, steps: Expr, step: Expr) -> list[Expr]:
+    """Loads the weights of one ``step`` of the ``steps`` of ``output``, as words."""
+    # Where ``steps`` is a constant, the row's address is one widening multiply-add.
+    row_bytes = (steps * (TAPS * table.size)).astype("int64")
+    row = table.w.view(table.array, table.word, output.astype("int64") * row_bytes)
+    count = TAPS // table.lanes
     return [word for k in range(count) for word in table.load(row, step * count + k)]
 
 
@@ -68,7 +71,7 @@ def dot_products(
         last_word.set(loaded[-1:])
         pixels = chunk.shifted(loaded, at, TAPS * channels)
         totals = running.get()
-        weights = _step_weights(table, output * window.taps, step)
+        weights = _step_weights(table, output, steps, step)
         for samples, pairs in _sorted(pixels):
             for part, (pair, channel) in enumerate(pairs):
                 totals[channel] = w.let("sum", dp2a(weights[pair], samples, part, totals[channel]))

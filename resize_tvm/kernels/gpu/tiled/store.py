@@ -13,6 +13,7 @@ second is skipped if there are none.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from tvm import tirx
@@ -98,25 +99,23 @@ class _Store:
         """Returns the results for the vector that starts ``at`` elements into ``segment``."""
         w, types, lanes = self.w, self.block.types, self.lanes
         quick = Sums(w, types, unroll=2)
-
-        def unaligned(sums: Sums) -> list[Expr]:
-            return self._sums(
-                sums, segment, at, lanes, lambda i: self.tile.read_unaligned(i, lanes)
-            )
-
         results = Registers(w, "results", [tirx.const(0, types.work)] * lanes)
-        if self.shape.transposed:  # The tile's rows are an odd number of words long.
-            results.set(unaligned(quick))
+
+        def compute(sums: Sums, read: Callable[..., list[Expr]]) -> None:
+            results.set(self._sums(sums, segment, at, lanes, partial(read, count=lanes)))
+
+        # A transposed tile's rows are an odd number of words long, so at best they start on a word.
+        anywhere, transposed = self.tile.read_unaligned, self.shape.transposed
+        if transposed and self.tile.per_word == 1:
+            compute(quick, anywhere)
         else:
             with w.when(aligned):
-                results.set(
-                    self._sums(quick, segment, at, lanes, lambda i: self.tile.read(i, lanes))
-                )
+                compute(quick, partial(anywhere, on_word=True) if transposed else self.tile.read)
             with w.otherwise():
-                results.set(unaligned(quick))
+                compute(quick, anywhere)
         if types.may_need_second_try and not self.shape.vertical_first:
             with w.when(any_nan(w, results.get())):
-                results.set(unaligned(Sums(w, types, careful=True)))
+                compute(Sums(w, types, careful=True), anywhere)
         return results.get()
 
     def _sums(

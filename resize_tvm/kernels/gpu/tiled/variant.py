@@ -50,12 +50,8 @@ class Axes(NamedTuple):
 
     def is_planar(self, array: int) -> bool | None:
         """True if the input (0) or output (1) is planar, False if interleaved, else None."""
-        pixel, channel, channels = (
-            self.pixel.strides[array],
-            self.channel.strides[array],
-            self.channel.n,
-        )
-        if pixel == channels and (channels == 1 or channel == 1):
+        pixel, channels = self.pixel.strides[array], self.channel.n
+        if pixel == channels and (channels == 1 or self.channel.strides[array] == 1):
             return False
         return True if pixel == 1 else None
 
@@ -71,7 +67,9 @@ def _would_collide(stage: Stage, axes: Axes) -> bool:
     return bool(axes.pixel.resized.axis.shrinks)
 
 
-def _room(shared_kib: int, transposed: bool, vertical_first: bool, large: bool) -> tuple[int, int]:
+def _room(
+    shared_kib: int, transposed: bool, vertical_first: bool, large: bool, pixel: Dim
+) -> tuple[int, int]:
     """Returns the bytes for a chunk and for a tile, where a multiprocessor has ``shared_kib``.
 
     A block takes 48 KiB at most, and 32 if that lets three run together, or two ``large`` ones.
@@ -81,8 +79,12 @@ def _room(shared_kib: int, transposed: bool, vertical_first: bool, large: bool) 
     # it, its rows are whole rounds of the banks (Note [Banks]).
     chunk_kib = 12 if not transposed else 20 if vertical_first or block_kib == 32 else 22
     padding = 1536 if vertical_first else 256  # the most bytes that a chunk has beyond its room
-    tile_kib = 25 if large else 13 if vertical_first else 18
-    return chunk_kib * _KIB, min(tile_kib * _KIB, (block_kib - chunk_kib) * _KIB - padding)
+    room = block_kib * _KIB - padding
+    tile = (25 if large else 13 if vertical_first else 18) * _KIB
+    if transposed and not vertical_first and pixel.taps != "any":
+        # A narrower tile would waste sectors in its stores, and short windows fit a short chunk.
+        return min(chunk_kib * _KIB, room - tile), tile
+    return chunk_kib * _KIB, min(tile, room - chunk_kib * _KIB)
 
 
 def routine_for(stage: Stage, axes: Axes, choices: Choices) -> Tiled:
@@ -105,7 +107,7 @@ def routine_for(stage: Stage, axes: Axes, choices: Choices) -> Tiled:
     # both compute.
     wide_sums = work > stored * (1 if transposed else 2) or types.weights in TWO_PASS
     large = wide_sums or (transposed and not vertical_first and row.taps == "any")
-    chunk_bytes, tile_bytes = _room(choices.shared_kib, transposed, vertical_first, large)
+    chunk_bytes, tile_bytes = _room(choices.shared_kib, transposed, vertical_first, large, pixel)
     return Tiled(
         types=types,
         store=stage.store,
