@@ -32,9 +32,12 @@ def through_dlpack(resize: Callable[[Any], Any], x: Any) -> Any:
     try:
         kind, ordinal = x.__dlpack_device__()
         options = {}
-        if kind == _CUDA:  # The library makes this stream wait for the work that produces ``x``.
+        if kind == _CUDA:
             stream = tvm_ffi.get_raw_stream(tvm_ffi.device("cuda", ordinal)) or 0
-            options["stream"] = stream or _DEFAULT_STREAM
+            # The library makes this stream wait for the work that produces ``x``. TensorFlow
+            # refuses to be told a stream, and waits for that work itself.
+            if _library(x) != "tensorflow":
+                options["stream"] = stream or _DEFAULT_STREAM
         view = tvm_ffi.from_dlpack(_capsule(x, **options))
     except Exception as error:  # Each library refuses with exceptions of its own.
         raise ValueError(f"the {type(x).__name__} does not share its memory: {error}") from error
@@ -91,11 +94,15 @@ def empty_on_gpu(shape: Sequence[int], dtype: str, ordinal: int) -> Any:
     return tvm_ffi.from_dlpack(capsule)
 
 
+def _library(x: Any) -> str:
+    return type(x).__module__.partition(".")[0]
+
+
 def _importer(x: Any) -> Callable[[Any], Any] | None:
     """Return the ``from_dlpack`` function of the library of ``x``, if it has one."""
     if hasattr(x, "__array_namespace__"):
         return getattr(x.__array_namespace__(), "from_dlpack", None)
-    library: Any = sys.modules.get(name := type(x).__module__.partition(".")[0])
+    library: Any = sys.modules.get(name := _library(x))
     if name == "tensorflow":
         return lambda y: library.experimental.dlpack.from_dlpack(y.__dlpack__())
     return getattr(library, "from_dlpack", None)

@@ -237,6 +237,6 @@ def processor_of(x: Any, device: str) -> Processor:
     """Returns the processor for the array ``x``, which is on ``device``."""
     if device == "cpu":
         return _cpu(this_cpu())
-    if not device.startswith("cuda"):
+    if not device.startswith("cuda:"):
         raise ValueError(f"the input is on {device}, but kernels run on cpu or cuda")
     return preparing.run(import_module, ".cuda.operator", __package__).Gpu.holding(x)

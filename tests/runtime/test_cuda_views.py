@@ -1,5 +1,8 @@
 """Crops, new sizes and `Preprocess` on CUDA tensors, against the stand-in driver."""
 
+import sys
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -157,6 +160,23 @@ def test_another_librarys_array_needs_only_the_driver(machine, stream, told):
     address = y.data_ptr()
     del y
     assert address not in machine.memory
+
+
+@pytest.mark.parametrize(("kind", "name"), [(3, "cuda_host"), (13, "cuda_managed")])
+def test_other_kinds_of_cuda_memory_are_refused_by_name(machine, kind, name):
+    with pytest.raises(ValueError, match=f"the input is on {name}:1, but kernels run on"):
+        resize_tvm.interpolate(Foreign(machine.tvm_tensor(MAP, 1, kind)), **OPTIONS)
+
+
+def test_tensorflow_is_told_no_stream(machine, monkeypatch):
+    """Its ``__dlpack__`` raises for any stream but None."""
+    kind = type("EagerTensor", (Foreign,), {"__module__": "tensorflow.python.framework.ops"})
+    x, machine.emulates = kind(machine.tvm_tensor(MAP, 1)), False
+    dlpack = SimpleNamespace(from_dlpack=tvm_ffi.from_dlpack)
+    library = SimpleNamespace(experimental=SimpleNamespace(dlpack=dlpack))
+    monkeypatch.setitem(sys.modules, "tensorflow", library)
+    y = resize_tvm.interpolate(x, **OPTIONS)
+    assert x.streams == [None] and y.shape == (1, 3, 9, 12)
 
 
 @pytest.mark.parametrize("dtype", ["bool", "int8", "uint16", "bfloat16", "float64"])
