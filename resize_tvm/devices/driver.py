@@ -35,7 +35,7 @@ class NoDevice(RuntimeError):
     """This process cannot use a GPU. The argument is the reason."""
 
     def __str__(self) -> str:
-        return f'there is no CUDA device: {self.args[0]}. The target "llvm" runs on the CPU'
+        return f'no CUDA device: {self.args[0]}. The target "llvm" runs on the CPU'
 
 
 class DriverError(RuntimeError):
@@ -100,7 +100,6 @@ class Device:
         self.arch = f"sm_{major}{self._attribute('COMPUTE_CAPABILITY_MINOR')}"
         self.l2_bytes = self._attribute("L2_CACHE_SIZE")
         self.name: str = call("cuDeviceGetName", 256, self._handle).partition(b"\0")[0].decode()
-        self._modules: dict[bytes, Any] = {}
         self._functions: dict[tuple[bytes, str], Any] = {}
 
     def _attribute(self, name: str) -> int:
@@ -137,10 +136,8 @@ class Device:
         """Return the handle of the kernel ``name``. Its module stays loaded."""
         if (cubin, name) not in self._functions:
             with self, _beside_captures():
-                if cubin not in self._modules:
-                    self._modules[cubin] = call("cuModuleLoadData", cubin)
-                handle = call("cuModuleGetFunction", self._modules[cubin], name.encode())
-            self._functions[cubin, name] = handle
+                module = call("cuModuleLoadData", cubin)
+                self._functions[cubin, name] = call("cuModuleGetFunction", module, name.encode())
         return self._functions[cubin, name]
 
     def upload(self, target: int, source: int, nbytes: int) -> None:

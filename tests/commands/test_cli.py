@@ -124,9 +124,10 @@ def test_a_size_past_the_memory_is_refused_before_it_is_allocated(photo, monkeyp
 
 
 def test_cuda_without_a_device_says_so(photo, monkeypatch, capfd):
-    monkeypatch.setattr(driver, "present", lambda: False)
+    monkeypatch.setattr(driver, "api", driver.api.__wrapped__)
+    monkeypatch.setitem(sys.modules, "cuda.bindings", None)
     assert main(["verify", "in.png", "--target", "CUDA"]) == 2
-    assert capfd.readouterr().err.startswith("resize-tvm: error: no CUDA device")
+    assert capfd.readouterr().err.startswith("resize-tvm: error: no CUDA device: cuda-bindings")
 
 
 def test_text_from_users_is_not_markup(capsys):

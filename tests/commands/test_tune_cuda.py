@@ -116,7 +116,7 @@ def test_missing_compilers_are_named_and_the_source_is_still_made(monkeypatch):
 
 def test_a_failing_nvcc_and_a_wrong_emulation_are_both_reported(monkeypatch):
     monkeypatch.setattr(nvcc, "report", lambda *_: compilers.run(["false"]))
-    monkeypatch.setattr(emulation, "emulate", lambda spec, *_: junk(spec))
+    monkeypatch.setattr(emulation, "run", lambda _: [[junk(SPEC)]])
     found, errors = examine_default()
     assert "outputs are wrong" in found["wrong"] and errors == ["false failed:"]
 
@@ -210,6 +210,39 @@ def test_imported_winners_are_for_the_gpu_that_ran_them(bundle, results, capsys)
     assert "cuda, sm_90, Mock GPU" in printed and "copy" in printed
     assert tuned_knobs(SPEC, cuda_target("sm_90")) == other["knobs"]
     assert tuned_knobs(SPEC, cuda_target("sm_80")) == {}
+
+
+def test_a_bundle_serves_a_gpu_with_less_shared_memory(runner, machine, tmp_path, capsys):
+    """It is exported for sm_80, whose tiles for this resize are larger than those of sm_86."""
+    work = "--shape", "1x1x32x48", "--size", "32x12", "--mode", "nearest", "--trials", 1
+    target = json.dumps({"kind": "cuda", "arch": "sm_80"})
+    tune_json(capsys, "--target", target, *work, "--export", folder := tmp_path / "bundle")
+    with driver.device(0):
+        status, results = run_bundle(runner, folder)
+    capsys.readouterr()
+    (exported,) = json.loads((folder / "candidates.json").read_text())["workloads"]
+    (ran,) = results["workloads"]
+    assert status == 0
+    assert ran["candidates"][0]["fingerprint"] != exported["candidates"][0]["fingerprint"]
+    assert tune_json(capsys, "--import", folder)["target"]["arch"] == "sm_86"
+
+
+def test_a_resize_that_fails_does_not_end_the_run(runner, bundle, tmp_path, capsys):
+    folder = shutil.copytree(bundle, tmp_path / "bundle")
+    manifest = json.loads((folder / "candidates.json").read_text())
+    good = manifest["workloads"][0] | {"candidates": manifest["workloads"][0]["candidates"][:1]}
+    bad = copy.deepcopy(good)
+    bad["candidates"][0]["launches"][0]["grid"] = [0, 1, 1]
+    (folder / "candidates.json").write_text(json.dumps(manifest | {"workloads": [bad, good]}))
+    status, found = run_bundle(runner, folder)
+    assert (status, len(found["workloads"])) == (2, 1)
+    assert "left out: cuLaunchKernel failed" in capsys.readouterr().err
+
+
+def test_the_runner_refuses_an_nvrtc_that_is_newer_than_the_driver(runner, machine, bundle, capsys):
+    machine.version.value = 12080
+    assert runner(bundle)["main"]() == 2
+    assert '"cuda-toolkit[cudart,nvrtc]==12.*"' in capsys.readouterr().err
 
 
 def test_the_runner_finds_a_wrong_candidate_and_it_is_not_saved(runner, bundle, tmp_path, capsys):

@@ -205,7 +205,7 @@ def test_emulation_catches(plant, finding, jobs):
 def test_emulate_refuses_the_wrong_input():
     spec = CASES[PLANTED].spec
     with pytest.raises(ValueError, match="the input is float64"):
-        emulation.emulate(spec, "cuda", None, np.zeros(spec.shape))
+        emulation.spec_job(spec, TARGET, None, np.zeros(spec.shape))
 
 
 def random_case(rng):
@@ -255,4 +255,5 @@ def test_an_input_past_two_to_the_31_elements():
     x = np.zeros(spec.shape, "uint8")
     picked = x[:, :, 512::1024, 256::512]
     picked[...] = np.random.default_rng(0).integers(1, 256, picked.shape)
-    np.testing.assert_array_equal(emulation.emulate(spec, "cuda", None, x), picked)
+    ((y,),) = emulation.run([emulation.spec_job(spec, TARGET, None, x)])
+    np.testing.assert_array_equal(y, picked)

@@ -98,7 +98,7 @@ def counted():
 @pytest.mark.parametrize("name", GLOBAL)
 def test_sectors(name, counted):
     counts = counted[name]
-    loads = [access for access in counts.accesses if access.array == "x"]
+    loads = [access for access in counts.accesses if access.role == "input"]
     totals = sum(load.requests for load in loads), sum(load.cost for load in loads)
     assert (*totals, counts.load_efficiency, counts.bytes_per_load) == GLOBAL[name][1:]
 
@@ -112,7 +112,8 @@ def test_bank_passes(name, counted):
 @pytest.mark.parametrize(("pitch", "passes"), [(32, 32), (33, 1)])
 def test_padding_frees_a_transpose_of_conflicts(pitch, passes, counted):
     counts = counted[pitch]
-    found = {a.store: (a.requests, a.cost / a.requests) for a in counts.accesses if a.array == "s"}
+    shared = [access for access in counts.accesses if access.role == "shared"]
+    found = {a.store: (a.requests, a.cost / a.requests) for a in shared}
     assert found == {True: (32, 1), False: (32, passes)}
     assert (counts.load_efficiency, counts.store_efficiency, counts.traffic) == (1, 1, 1)
 
@@ -128,7 +129,7 @@ def test_a_sample_of_blocks_has_the_edge_tiles_in_proportion(counted):
     (store,) = (access for access in counted["tiles"].accesses if access.store)
     assert store.threads == pytest.approx(10**6 * (4 * 32 + 8))
     # A full tile loads 5 distinct sectors and stores 4. An edge tile loads 2 and stores 1.
-    assert counted["tiles"].moved_bytes == pytest.approx(10**6 * 32 * (4 * 9 + 3))
+    assert sum(counted["tiles"].moved) == pytest.approx(10**6 * 32 * (4 * 9 + 3))
 
 
 def test_the_intrinsics_follow_cudas_documentation():

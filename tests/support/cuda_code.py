@@ -15,7 +15,7 @@ from resize_tvm._tvm.cuda_source import generate
 from resize_tvm._tvm.expressions import element
 from resize_tvm.plan.program import Arguments, Array
 from resize_tvm.runtime.cuda import compilers, nvcc
-from resize_tvm.runtime.cuda.code import Launch, Scalar, shared_bytes_of
+from resize_tvm.runtime.cuda.code import Launch, shared_bytes_of
 
 
 class _Signature(NamedTuple):
@@ -62,7 +62,7 @@ class Code:
             for kind in ("blockIdx", "threadIdx")
         )
         pairs = zip(values, dtypes, strict=False)
-        arguments = [Scalar(value, dtype) if dtype else arrays[value] for value, dtype in pairs]
+        arguments = [value if dtype else arrays[value] for value, dtype in pairs]
         return Launch(self.source, name, grid, block, shared_bytes, tuple(arguments))
 
 

@@ -20,7 +20,6 @@ from resize_tvm import OptimizeResize, from_onnx
 from resize_tvm._tvm.cuda_source import source_only
 from resize_tvm._tvm.host_code import IDENTITY
 from resize_tvm.plan.program import Array
-from resize_tvm.runtime.cuda.code import Scalar
 
 
 def main():
@@ -54,8 +53,8 @@ def main():
         for (_, values), launch in zip(seen, predicted, strict=True):
             assert values[len(launch.arguments) :] == (launch.grid[0], launch.block[0])
             for value, argument in zip(values, launch.arguments, strict=False):
-                if isinstance(argument, Scalar):
-                    assert value == argument.value
+                if not isinstance(argument, Array):
+                    assert value == argument
                 else:
                     address = ctypes.cast(value, ctypes.c_void_p).value
                     assert addresses.setdefault(argument, address) == address

@@ -55,7 +55,7 @@ def launch_all(launches, addresses, place):
     with place.device as device:
         for source, name, grid, block, _, given in filter(lambda each: all(each.grid), launches):
             function = device.function(device_code.cubin(source, device.arch), name)
-            values = [addresses[a] if isinstance(a, Array) else a.value for a in given]
+            values = [addresses[a] if isinstance(a, Array) else a for a in given]
             driver.launch(function, [*grid, *block], values, place.stream())
 
 

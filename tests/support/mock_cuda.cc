@@ -121,6 +121,8 @@ CUresult cuInit(unsigned) {
   REQUIRE(devices, NO_DEVICE);
   DONE;
 }
+// NVRTC 13 asks any driver that it finds for its cache, and crashes if this function is absent.
+CUresult cuGetExportTable(const void**, const CUuuid*) { return CUDA_ERROR_NOT_SUPPORTED; }
 CUresult cuGetErrorString(CUresult error, const char** text) {
   *text = error == CUDA_ERROR_NO_DEVICE ? "no CUDA-capable device is detected" : "mock error";
   DONE;

@@ -11,7 +11,7 @@ import tvm_ffi
 
 from resize_tvm.plan.program import Array
 from resize_tvm.runtime.cuda import compilers, emulation
-from resize_tvm.runtime.cuda.code import Launch, Scalar
+from resize_tvm.runtime.cuda.code import Launch
 
 ON_MEMORY = ctypes.CFUNCTYPE(c_int, c_int, c_uint64, c_size_t)
 ON_LAUNCH = ctypes.CFUNCTYPE(
@@ -69,13 +69,13 @@ class Machine:
         variable.value = value
         return variable
 
-    def tvm_tensor(self, array, device):
-        """The memory of ``array``, as a TVM tensor that claims to be on a GPU."""
+    def tvm_tensor(self, array, device, kind=2):
+        """The memory of ``array``, as a TVM tensor that claims DLPack's ``kind`` of device."""
         span = np.dot(np.subtract(array.shape, 1), array.strides) + array.itemsize
         self.memory[array.ctypes.data] = device, int(span)
         capsule, pointer = array.__dlpack__(), ctypes.pythonapi["PyCapsule_GetPointer"]
         pointer.restype, pointer.argtypes = c_void_p, [ctypes.py_object, c_char_p]
-        (c_int * 2).from_address(pointer(capsule, b"dltensor") + 8)[:] = 2, device
+        (c_int * 2).from_address(pointer(capsule, b"dltensor") + 8)[:] = kind, device
         return tvm_ffi.from_dlpack(capsule)
 
     def _memory(self, device, address, nbytes):
@@ -128,7 +128,7 @@ class Machine:
 
 def _emulate(launch, views):
     arrays = {pointer: Array(view.shape, "uint8") for pointer, view in views.items()}
-    arguments = tuple(arrays.get(value) or Scalar(value, "int64") for value in launch.arguments)
+    arguments = tuple(arrays.get(value, value) for value in launch.arguments)
     before = {arrays[pointer]: view.copy() for pointer, view in views.items()}
     job = emulation.Job([launch._replace(arguments=arguments)], before, list(before))
     for view, old, new in zip(views.values(), before.values(), *emulation.run([job]), strict=True):

@@ -47,11 +47,7 @@ class AlphaPixels:
 def alpha_launch(step: AlphaStep, exported: bool) -> Call:
     """Returns the call that runs ``step`` on a GPU."""
     pixels = step.planes * step.run
-    index = (
-        "int32"
-        if (is_known(pixels) or not exported) and pixels * step.channels <= MOST_NARROW
-        else "int64"
-    )
+    narrow = (is_known(pixels) or not exported) and pixels * step.channels <= MOST_NARROW
     sizes = {"blocks": ceil_div(pixels, _THREADS), "pixels": pixels, **divisor("run", step.run)}
-    routine = AlphaPixels(step.divides, step.channels, index)
+    routine = AlphaPixels(step.divides, step.channels, "int32" if narrow else "int64")
     return Call(routine, {"x": step.x, "y": step.y, **sizes})

@@ -61,10 +61,8 @@ class Output:
         w, (dtype, function, dtypes) = self.w, self.store
         if function is None:
             return w.let("value", value)
-        stored = [
-            value,
-            *(array[at] for array, at in zip(self.operands, position[1:], strict=True)),
-        ]
+        stored = [value]
+        stored += [array[at] for array, at in zip(self.operands, position[1:], strict=True)]
         numbers = map(_number, (w.let("stored", each) for each in stored), (self.dtype, *dtypes))
         result = exactly_rounded(function(*(w.let("number", each) for each in numbers)))
         if element(result) != dtype:

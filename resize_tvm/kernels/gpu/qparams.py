@@ -46,20 +46,15 @@ def _launch(w: CudaBuilder, job: Observation, reduction: _Reduction) -> None:
     threads, observer = _THREADS, job.observer
     # Use a smaller block for short channels, which would leave most threads idle.
     if isinstance(reduction.count, tirx.IntImm | int):
-        threads = min(
-            threads, max(power_above(int(reduction.count)) * reduction.block_channels, 2 * WARP)
-        )
+        busy = power_above(int(reduction.count)) * reduction.block_channels
+        threads = min(threads, max(busy, 2 * WARP))
     shares = threads // reduction.block_channels
     channels, pieces, count = (int64(n).astype(w.index) for n in (job.channels, *reduction[1:3]))
-    with w.launch(tirx.ceildiv(channels, reduction.block_channels) * pieces, threads, 64) as (
-        block,
-        thread,
-    ):
+    blocks = tirx.ceildiv(channels, reduction.block_channels) * pieces
+    with w.launch(blocks, threads, 64) as (block, thread):
         parts = [w.allocate("parts", threads, key, "shared") for key in observer.keys]
-        (tile, piece), (share, lane) = (
-            w.divide(block, pieces),
-            w.divide(thread, reduction.block_channels),
-        )
+        tile, piece = w.divide(block, pieces)
+        share, lane = w.divide(thread, reduction.block_channels)
         channel = w.let("channel", tile * reduction.block_channels + lane)
         held = [Registers(w, "peak", [zero]) for zero in observer.zeros]
         with (

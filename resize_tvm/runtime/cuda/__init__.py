@@ -9,6 +9,6 @@ A program (``lower(spec, target, knobs)``) reaches a GPU, or the emulator, in th
       |-> nvcc.report    registers, shared memory, spills and occupancy
       '-> emulation      runs the source on the CPU, to check results and count memory traffic
 
-A launch's argument is a `code.Scalar` or an `Array`. An array is ``program.x``, ``program.y``, one
+A launch's argument is an integer or an `Array`. An array is ``program.x``, ``program.y``, one
 of ``program.tables``, or else scratch memory between two launches.
 """

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -16,13 +17,6 @@ from ..._tvm.interrupts import interruptible
 from ...plan.program import Arguments, Array, Program, Routine
 
 
-class Scalar(NamedTuple):
-    """An argument that is passed by value."""
-
-    value: int
-    dtype: str
-
-
 class Launch(NamedTuple):
     """One launch of the kernel ``name`` in ``source``, with its arguments in the kernel's order.
 
@@ -34,7 +28,13 @@ class Launch(NamedTuple):
     grid: tuple[int, int, int]
     block: tuple[int, int, int]
     shared_bytes: int
-    arguments: tuple[Array | Scalar, ...]
+    arguments: tuple[Array | int, ...]
+
+
+def arrays_in(steps: Iterable[Launch], *first: Array) -> list[Array]:
+    """Returns the arrays ``first``, and then the others that ``steps`` use, each once."""
+    used = (each for step in steps for each in step.arguments if isinstance(each, Array))
+    return list(dict.fromkeys([*first, *used]))
 
 
 def shared_bytes_of(kernel: tirx.PrimFunc) -> int:
@@ -66,8 +66,7 @@ class RoutineCode:
 
     def launch(self, arguments: Arguments) -> Launch:
         """Returns the launch of a call with these ``arguments``, which may be symbols."""
-        given = [arguments[name] for name in self._names]
-        values = tuple(each if isinstance(each, Array) else Scalar(each, "int64") for each in given)
+        values = tuple(arguments[name] for name in self._names)
         return self._launch._replace(grid=(arguments["blocks"], 1, 1), arguments=values)
 
 

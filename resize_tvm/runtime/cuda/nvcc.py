@@ -39,9 +39,8 @@ def _compile(source: str, arch: str) -> tuple[bytes, str]:
             log = compilers.run([nvcc, *options, "kernel.cu", "-o", "kernel.cubin"], folder)
             return log.encode() + b"\0" + Path(folder, "kernel.cubin").read_bytes()
 
-    log, _, binary = cached_bytes(f"{compilers.version(nvcc)} {arch} {source}", make).partition(
-        b"\0"
-    )
+    key = f"{compilers.version(nvcc)} {arch} {source}"
+    log, _, binary = cached_bytes(key, make).partition(b"\0")
     return binary, log.decode()
 
 

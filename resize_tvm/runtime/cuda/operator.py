@@ -31,7 +31,7 @@ from ...devices.graphs import keep_for_graph
 from ...devices.targets import cuda_target
 from ...plan.bytecode import Base
 from ...plan.family import Family, PreprocessFamily
-from ...plan.program import Array, Call, Program
+from ...plan.program import Call, Program
 from ..arrays import TorchTensors, kind_of
 from ..cache import compiler, this_cpu
 from ..database import target_key
@@ -70,8 +70,8 @@ class GpuOperator(Operator):
             return None
         run = []
         for launch in launches(program, target):
-            given = [each if isinstance(each, Array) else each.value for each in launch.arguments]
-            named = {str(k): v for k, v in enumerate([*launch.grid, *launch.block, *given])}
+            given = [*launch.grid, *launch.block, *launch.arguments]
+            named = {str(k): value for k, value in enumerate(given)}
             run.append(Call(DeviceKernel(launch.source, launch.name), named))  # type: ignore[arg-type]
         return program._replace(run=tuple(run))
 

@@ -14,7 +14,7 @@ from ...devices.targets import cuda_target
 from ...plan.program import Array, Program
 from ..host import fill_tables
 from . import device_code
-from .code import Scalar, launches
+from .code import arrays_in, launches
 
 
 def described(program: Program, target: Target) -> dict[str, Any]:
@@ -24,11 +24,10 @@ def described(program: Program, target: Target) -> dict[str, Any]:
     rest. Each of those is a table's contents, or the size in bytes of scratch memory.
     """
     tables, steps = fill_tables(program), launches(program, target)
-    used = [a for step in steps for a in step.arguments if isinstance(a, Array)]
-    arrays = list(dict.fromkeys([program.x, program.y, *used]))
+    arrays = arrays_in(steps, program.x, program.y)
 
-    def argument(given: Array | Scalar) -> dict[str, Any]:
-        return {"array": arrays.index(given)} if isinstance(given, Array) else given._asdict()
+    def argument(given: Array | int) -> dict[str, Any]:
+        return {"array": arrays.index(given)} if isinstance(given, Array) else {"value": given}
 
     return {
         "arrays": [tables.view(a) if a in program.tables else a.nbytes for a in arrays[2:]],

@@ -13,7 +13,6 @@ import numpy as np
 from topi_ref import Spec, conventions
 from topi_ref.diagnose.compare import Comparison, compare
 
-from ...devices import driver
 from ..memory import check_memory
 from ..timing import Timed, interleaved, once
 
@@ -94,8 +93,6 @@ def verify(x: np.ndarray, spec: Spec, target: str) -> Verdict:
     from ...runtime.kernel import build
 
     data, resolved = x.reshape(spec.shape), resolve_target(target)
-    if resolved.kind.name == "cuda" and not driver.present():
-        raise ValueError("no CUDA device was found, so nothing can run: use --target llvm")
     kernel, build_seconds = once(lambda: build(spec, resolved))
     result = kernel(data)
     if resolved.kind.name == "cuda" and data.size:

@@ -15,6 +15,7 @@ from typing import Any
 
 from bundle_device import final, keep_torch, trial
 from devices import driver, nvrtc
+from devices.multiprocessors import Multiprocessor
 
 from topi_ref.workers import JobFailed, Workers
 
@@ -48,31 +49,49 @@ def _summary(entry: dict[str, Any]) -> str:
     return f"  {', '.join(words)}\n  the default's speed: {', '.join(ratios)}"
 
 
-def main() -> int:
-    """Returns the exit status: 1 if a candidate is wrong, 2 without NVRTC or a working GPU."""
-    if not (driver.present() and nvrtc.release()):
+def _obstacle() -> str | None:
+    """Returns why nothing can run on this machine, or None if it can."""
+    try:
+        release = driver.release()
+    except driver.NoDevice as error:
         advice = 'pip install cuda-bindings "cuda-toolkit[cudart,nvrtc]"'
-        print(
-            f"run.py needs a GPU, and for the driver's release of CUDA: {advice}", file=sys.stderr
-        )
+        return f"{error.args[0]}. It needs a GPU, and for the driver's release of CUDA: {advice}"
+    if (found := nvrtc.release()) and found <= release:
+        return None
+    return (
+        f"it needs NVRTC for the driver's CUDA {release}: pip install "
+        f'"cuda-bindings=={release}.*" "cuda-toolkit[cudart,nvrtc]=={release}.*"'
+    )
+
+
+def main() -> int:
+    """Returns the exit status: 1 if a candidate is wrong, or else 2 if a resize was not timed."""
+    if obstacle := _obstacle():
+        print(f"run.py cannot run: {obstacle}", file=sys.stderr)
         return 2
     manifest, entries = json.loads((HERE / "candidates.json").read_bytes()), []
     device = driver.current()
     head = {"version": manifest["version"], "device": device.name, "arch": device.arch}
+    shared_kib = str(Multiprocessor.of(device.arch).shared_kib)
     with Workers(keep_torch, echo=True) as workers:
         for workload in manifest["workloads"]:
             print(workload["name"], flush=True)
+            for candidate in workload["candidates"]:
+                candidate |= candidate["variants"].get(shared_kib, {})
             try:
                 entries.append(measure(workers, workload, manifest))
             except OSError as error:
-                print(f"run.py stopped after {len(entries)} resizes: {error}", file=sys.stderr)
-                return 2
+                print(f"  left out: {error}", file=sys.stderr, flush=True)
+                continue
             print(_summary(entries[-1]), flush=True)
             draft = HERE / "results.partial"
             draft.write_text(json.dumps({**head, "workloads": entries}))
             draft.replace(HERE / "results.json")
-    print(f"Wrote {HERE / 'results.json'}. Give it to resize-tvm tune --import.")
-    return int(any(one.get("wrong") for entry in entries for one in entry["candidates"]))
+    if entries:
+        print(f"Wrote {HERE / 'results.json'}. Give it to resize-tvm tune --import.")
+    if any(one.get("wrong") for entry in entries for one in entry["candidates"]):
+        return 1
+    return 0 if len(entries) == len(manifest["workloads"]) else 2
 
 
 if __name__ == "__main__":

@@ -83,7 +83,8 @@ def _emulate(candidate: Candidate) -> dict[str, Any]:
     if _elements(spec) > _TOO_MANY_ELEMENTS:
         return {}
     try:
-        wrong = mismatch(emulation.emulate(spec, candidate.target, knobs, noise(spec)), spec)
+        ((y,),) = emulation.run([emulation.spec_job(spec, candidate.target, knobs, noise(spec))])
+        wrong = mismatch(y, spec)
     except emulation.EmulationError as error:
         wrong = str(error)
     return {"emulated": True, "emulated_shape": spec.shape, "wrong": wrong}

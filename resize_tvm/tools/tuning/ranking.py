@@ -36,10 +36,8 @@ class Ranked(NamedTuple):
 
     def entry(self, space: Space) -> dict[str, Any]:
         """Returns the candidate's entry in a report, as it is before compiling or emulating it."""
-        steps, counts = (
-            launches(lower(space.spec, space.target, self.knobs), space.target),
-            self.counts,
-        )
+        steps = launches(lower(space.spec, space.target, self.knobs), space.target)
+        counts = self.counts
         return {
             "knobs": space.changes(self.knobs),
             "kernels": [_kernel(s, counts and counts.of_launch(k)) for k, s in enumerate(steps)],
@@ -103,11 +101,10 @@ def shortlist(space: Space, count: int) -> list[Ranked]:
     drawn = sample(space, 1 + _DRAWN_FOR_EACH * (count - 1))
     least = least_bytes(spec)
     elements = least // itemsize(spec.dtype)
+    every = (emulation.program_job(lower(spec, target, knobs), target) for knobs in drawn)
     jobs = {
         k: job
-        for k, job in enumerate(
-            emulation.program_job(lower(spec, target, d), target) for d in drawn
-        )
+        for k, job in enumerate(every)
         if all(elements <= _MOST_PER_BLOCK * math.prod(step.grid) for step in job.launches)
     }
     found = zip(jobs, _counted(list(jobs.values())), strict=True)

@@ -44,9 +44,7 @@ class Emulator(NamedTuple):
     def launch_command(self, launch: Launch, numbers: Mapping[Array, int]) -> str:
         """Returns the driver's command for ``launch``, given the driver's number for each array."""
         source, name, grid, block, _, arguments = launch
-        words = [
-            f"array {numbers[a]}" if isinstance(a, Array) else f"value {a.value}" for a in arguments
-        ]
+        words = [f"array {numbers[a]}" if isinstance(a, Array) else f"value {a}" for a in arguments]
         head = self.entries[source, name], int("__syncthreads" in source), *grid, *block, len(words)
         return " ".join(["launch", *map(str, head), *words])
 

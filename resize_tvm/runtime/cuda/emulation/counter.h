@@ -12,10 +12,10 @@
 //     if (i >= thread) load(...);      thread 1:          i = 1     two requests, of 1 and 2 threads
 //
 // After each launch the driver prints these lines, with totals over the blocks that it ran:
-//   access ARRAY STORE WIDTH LINE REQUESTS THREADS BYTES COST BEST    for each instruction
+//   access ARRAY STORE WIDTH REQUESTS THREADS BYTES COST BEST         for each instruction
 //   moved ARRAY SECTORS                                               for each global array
 //   blocks COUNT
-// ARRAY is the index of an argument or the name of a shared array. counts.py explains the rest.
+// ARRAY is the index of an argument, or -1 for shared memory. counts.py explains the rest.
 #include <algorithm>
 #include <map>
 #include <unordered_map>
@@ -27,14 +27,13 @@ constexpr int kWarp = 32, kSector = 32, kBanks = 32, kBankBytes = 4, kMostThread
 
 struct Region {
   uintptr_t start, bytes;
-  int argument;
-  const char* shared_name;  // null for global memory
+  int argument;  // -1 for shared memory
   uint64_t moved;
 };
 std::vector<Region> regions;
 
 struct Instruction {
-  int region, store, width, line;
+  int region, store, width;
   uint64_t requests, threads, bytes, cost, best;
 };
 std::map<std::pair<uintptr_t, int>, Instruction> instructions;  // by code address and region
@@ -52,7 +51,6 @@ size_t expected;  // A thread mostly repeats the requests of the previous thread
 // One iteration of a loop, or the kernel's body. `key` is a hash of all enclosing iterations.
 struct Scope {
   uint64_t key, inner_loop, inner_iteration;
-  int line;
 };
 std::vector<Scope> scopes[kMostThreads];
 int thread;
@@ -110,7 +108,7 @@ void end_warp() {
     Instruction& total = *request.instruction;
     ++total.requests;
     total.threads += __builtin_popcount(request.active);
-    (regions[total.region].shared_name ? count_passes : count_sectors)(request, total);
+    (regions[total.region].argument < 0 ? count_passes : count_sectors)(request, total);
   }
   requests.clear();
   request_by_key.clear();
@@ -126,7 +124,7 @@ void record(uintptr_t code, uintptr_t address, int width, bool store) {
     if (expected >= requests.size() || requests[expected].key != key) {
       expected = request_by_key.try_emplace(key, requests.size()).first->second;
       if (expected == requests.size()) {
-        Instruction first = {region, store, width, scope.line};
+        Instruction first = {region, store, width};
         requests.push_back({key, &instructions.try_emplace({code, region}, first).first->second});
       }
     }
@@ -161,10 +159,7 @@ void end_block() {
 
 void end_launch(uint64_t blocks) {
   for (const auto& [place, total] : instructions) {
-    const Region& region = regions[total.region];
-    region.shared_name ? printf("access %s", region.shared_name)
-                       : printf("access %d", region.argument);
-    printf(" %d %d %d", total.store, total.width, total.line);
+    printf("access %d %d %d", regions[total.region].argument, total.store, total.width);
     for (uint64_t n : {total.requests, total.threads, total.bytes, total.cost, total.best})
       printf(" %" PRIu64, n);
     puts("");
@@ -179,18 +174,18 @@ void end_launch(uint64_t blocks) {
 // What the kernels call. counting.py adds the first three to their source.
 extern "C" {
 
-void* watch_shared(const char* name, void* data, size_t bytes) {
+void* watch_shared(void* data, size_t bytes) {
   for (const Region& region : regions)
     if (region.start == (uintptr_t)data) return data;
-  regions.push_back({(uintptr_t)data, bytes, -1, name});
+  regions.push_back({(uintptr_t)data, bytes, -1});
   return data;
 }
 
-void begin_iteration(int loop, int line) {
+void begin_iteration(int loop) {
   Scope& outer = scopes[thread].back();
   outer.inner_iteration = outer.inner_loop == loop ? outer.inner_iteration + 1 : 0;
   outer.inner_loop = loop;
-  scopes[thread].push_back({mix(mix(outer.key, loop), outer.inner_iteration), 0, 0, line});
+  scopes[thread].push_back({mix(mix(outer.key, loop), outer.inner_iteration)});
 }
 
 void end_iteration() { scopes[thread].pop_back(); }

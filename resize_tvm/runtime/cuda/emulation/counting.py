@@ -13,12 +13,9 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
-from tvm.target import Target
 
 from ...._tvm.expressions import itemsize
-from ....plan.program import Array, Program
-from ...host import fill_tables
-from ..code import Launch, launches
+from ..code import arrays_in
 from .building import Emulator, Mode, built
 from .counts import SECTOR, Access, Counts, Role
 from .jobs import Job
@@ -27,20 +24,19 @@ _BLOCKS = 120
 """Blocks sampled from a launch. Rows of 2, 3, 4, 5, 6, 8, 10 or 12 tiles divide it."""
 
 _PROLOGUE = """
-extern "C" void* watch_shared(const char*, void*, size_t);
-extern "C" void begin_iteration(int, int), end_iteration();
+extern "C" void* watch_shared(void*, size_t);
+extern "C" void begin_iteration(int), end_iteration();
 struct Iteration {
-  Iteration(int loop, int line) { begin_iteration(loop, line); }
+  Iteration(int loop) { begin_iteration(loop); }
   ~Iteration() { end_iteration(); }
 };
-#define for(...) for (__VA_ARGS__) if (Iteration it_(__COUNTER__ + 1, __LINE__); false) {} else
-#line 1
+#define for(...) for (__VA_ARGS__) if (Iteration it_(__COUNTER__ + 1); false) {} else
 """
 _SHARED = re.compile(r"__shared__ (?:(?:alignas|__align__)\(\d+\) )?([\w ]+) (\w+)\[([^]]+)\];")
 # Through a volatile pointer, g++ reports even an access that it knows to be within the array.
 _WATCHED = (
     r"alignas(128) static \1 \2_memory[\3]; "
-    r'\1* volatile \2 = (\1*)watch_shared("\2", \2_memory, sizeof \2_memory);'
+    r"\1* volatile \2 = (\1*)watch_shared(\2_memory, sizeof \2_memory);"
 )
 
 
@@ -57,13 +53,6 @@ _COUNTING = Mode(
 )
 
 
-def program_job(program: Program, target: Target) -> Job:
-    """Returns a job for `count_jobs` that has the tables of ``program`` and no data."""
-    tables = fill_tables(program)
-    inputs = {table: tables.view(table) for table in program.tables}
-    return Job(launches(program, target), inputs, [program.y], tables=program.tables)
-
-
 def count_jobs(jobs: Sequence[Job], blocks: int = _BLOCKS) -> list[Counts]:
     """Counts the accesses of each job, from ``blocks`` blocks of each launch, or all if it is 0.
 
@@ -74,12 +63,8 @@ def count_jobs(jobs: Sequence[Job], blocks: int = _BLOCKS) -> list[Counts]:
         return [_parse(job, emulator.run(_commands(emulator, job, blocks))) for job in jobs]
 
 
-def _arrays(some: Sequence[Launch]) -> list[Array]:
-    return list({a: None for launch in some for a in launch.arguments if isinstance(a, Array)})
-
-
 def _commands(emulator: Emulator, job: Job, blocks: int) -> Iterator[str]:
-    numbers = {array: k for k, array in enumerate(_arrays(job.launches))}
+    numbers = {array: k for k, array in enumerate(arrays_in(job.launches))}
     for array, k in numbers.items():
         if array in job.inputs:
             np.ascontiguousarray(job.inputs[array]).tofile(emulator.folder / f"array{k}")
@@ -87,14 +72,9 @@ def _commands(emulator: Emulator, job: Job, blocks: int) -> Iterator[str]:
         yield f"array {array.nbytes} {skew} {f'array{k}' if array in job.inputs else 0}"
     for launch in job.launches:
         # Later addresses depend on a launch that fills tables, so all of its blocks must run.
-        fills_tables = all(array in job.tables for array in _arrays([launch]))
+        fills_tables = all(array in job.tables for array in arrays_in([launch]))
         yield f"sample {0 if fills_tables else blocks}"
         yield emulator.launch_command(launch, numbers)
-
-
-def _parameter_names(launch: Launch) -> list[str]:
-    parameters = re.findall(rf"\b{launch.name}\(([^)]*)\)", launch.source)[0]
-    return [re.findall(r"\w+", parameter)[-1] for parameter in parameters.split(",")]
 
 
 def _role(array: object, job: Job, stored: Collection[object]) -> Role:
@@ -116,17 +96,15 @@ def _parse(job: Job, printed: str) -> Counts:
         for _, launch, _, (kind, place, store, *_) in rows
         if kind == "access" and place.isdigit() and store == "1"
     }
-    names = list(map(_parameter_names, job.launches))
     accesses, moved = [], [0.0] * len(job.launches)
     for k, launch, scale, (kind, place, *numbers) in rows:
         role = _role(launch.arguments[int(place)], job, stored) if place.isdigit() else "shared"
         if kind == "access":
-            name = re.sub(r"_ptr(_\d+)?$", "", place if role == "shared" else names[k][int(place)])
-            store, width, line, *totals = map(int, numbers)
+            store, width, *totals = map(int, numbers)
             scaled = (scale * total for total in totals)
-            accesses.append(Access(k, name, role, bool(store), width, line, *scaled))
+            accesses.append(Access(k, role, bool(store), width, *scaled))
         elif role != "table":
             moved[k] += scale * SECTOR * int(numbers[0])
-    ends = [a for a in _arrays(job.launches) if _role(a, job, stored) in ("input", "output")]
+    ends = [a for a in arrays_in(job.launches) if _role(a, job, stored) in ("input", "output")]
     outputs = sum(math.prod(array.shape) for array in job.outputs)
     return Counts(tuple(accesses), tuple(moved), sum(array.nbytes for array in ends), outputs)

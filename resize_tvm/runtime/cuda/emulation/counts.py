@@ -41,13 +41,10 @@ class Access(NamedTuple):
     """Totals for one instruction over a whole launch, scaled up from the sampled blocks."""
 
     launch: int
-    array: str
     role: Role
     store: bool
     width: int
     """Bytes that one thread moves."""
-    loop_line: int
-    """The line of the source at which the innermost enclosing loop starts, or 0."""
     requests: float
     threads: float
     """Active threads, summed over the requests."""
@@ -95,11 +92,6 @@ class Counts(NamedTuple):
         return self._replace(accesses=tuple(own), moved=(self.moved[k],))
 
     @property
-    def moved_bytes(self) -> float:
-        """The total of `moved`."""
-        return sum(self.moved)
-
-    @property
     def load_efficiency(self) -> float:
         """Distinct bytes that each load of data asks for, over the bytes of its sectors."""
         return _efficiency(self._of(_DATA, store=False))
@@ -132,13 +124,13 @@ class Counts(NamedTuple):
 
     @property
     def traffic(self) -> float:
-        """`moved_bytes` divided by `least_bytes`.
+        """The total of `moved`, divided by `least_bytes`.
 
         This assumes a cache that keeps every sector while a block runs and shares nothing between
         blocks. So it estimates the traffic between L1 and L2. A device's L2 serves part of what
         neighbouring blocks share, and less than this reaches its memory. Tables are left out.
         """
-        return _ratio(self.moved_bytes, self.least_bytes)
+        return _ratio(sum(self.moved), self.least_bytes)
 
     @property
     def per_output(self) -> dict[str, float]:
@@ -159,13 +151,13 @@ class Counts(NamedTuple):
         """One number to rank kernels of the same resize by. Less is better.
 
         It counts, for each element of the output, the steps that the memory system takes: one for
-        each sector in `moved_bytes`, one for each bank pass, and one for each four sectors of a
+        each sector in `moved`, one for each bank pass, and one for each four sectors of a
         global request (at least one for each request), as L1 serves 128 bytes at once. It knows
         nothing of arithmetic, latency or occupancy.
         """
         passes = sum(a.cost for a in self._of(["shared"]))
         served = sum(max(a.requests, a.cost / 4) for a in self._of([*_DATA, "table"]))
-        return _ratio(self.moved_bytes / SECTOR + passes + served, self.outputs, 0.0)
+        return _ratio(sum(self.moved) / SECTOR + passes + served, self.outputs, 0.0)
 
     @property
     def figures(self) -> dict[str, float]:

@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from tvm.target import Target
 
 from topi_ref.arrays import numpy_dtype
 from topi_ref.spec import Spec
 
 from ...._tvm.expressions import itemsize
 from ....backends.lower import lower
-from ....devices.targets import TargetLike, resolve_target
-from ....plan.program import Array, Knobs
+from ....plan.program import Array, Knobs, Program
 from ...host import fill_tables
-from ..code import Launch, launches
+from ..code import Launch, arrays_in, launches
 from .building import EmulationError, Emulator, Mode, built
 
 _ORDERS = ("forward", "backward")
@@ -41,23 +41,24 @@ class Job(NamedTuple):
     tables: Sequence[Array] = ()
 
 
-def spec_job(spec: Spec, target: TargetLike, knobs: Knobs | None, x: np.ndarray) -> Job:
-    """Returns the job that resizes ``x``. The first of its inputs is ``x``."""
+def program_job(program: Program, target: Target, x: np.ndarray | None = None) -> Job:
+    """Returns the job that runs ``program`` on ``x``, its first input. Counting needs no ``x``."""
+    tables = fill_tables(program)
+    inputs = {} if x is None else {program.x: x}
+    inputs |= {table: tables.view(table) for table in program.tables}
+    return Job(launches(program, target), inputs, [program.y], tables=program.tables)
+
+
+def spec_job(spec: Spec, target: Target, knobs: Knobs | None, x: np.ndarray) -> Job:
+    """Returns the job that resizes ``x``."""
     if (x.shape, x.dtype) != (spec.shape, numpy_dtype(spec.dtype)):
         raise ValueError(f"the input is {x.dtype}{list(x.shape)}, but the kernel is for {spec}")
-    target = resolve_target(target)
-    if target.kind.name != "cuda":
-        raise ValueError(f"only cuda kernels are emulated, not {target.kind.name}")
-    program = lower(spec, target, knobs)
-    tables = fill_tables(program)
-    inputs = {program.x: x, **{table: tables.view(table) for table in program.tables}}
-    return Job(launches(program, target), inputs, [program.y], tables=program.tables)
+    return program_job(lower(spec, target, knobs), target, x)
 
 
 def _commands(emulator: Emulator, job: Job, label: int) -> Iterator[str]:
     """Yields the driver's commands for ``job``, and writes its inputs to files for the driver."""
-    used = [a for launch in job.launches for a in launch.arguments if isinstance(a, Array)]
-    numbers = {array: k for k, array in enumerate(dict.fromkeys([*job.outputs, *used]))}
+    numbers = {array: k for k, array in enumerate(arrays_in(job.launches, *job.outputs))}
     files = {array: f"{label}.{numbers[array]}" for array in job.inputs if array in numbers}
     for array, name in files.items():
         np.ascontiguousarray(job.inputs[array]).tofile(emulator.folder / name)
