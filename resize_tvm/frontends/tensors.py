@@ -50,7 +50,7 @@ def with_shape(builder: relax.BlockBuilder, tensor: Expr, shape: Sequence[Expr])
     """Returns ``tensor`` with ``shape`` in its type, by a ``match_cast`` checked at run time."""
     lengths = [typed(n, "int64") for n in shape]
     if (actual := known_shape(tensor)) is not None and len(actual) == len(lengths):
-        lengths = [compared(n, typed(m, "int64")) for n, m in zip(lengths, actual, strict=True)]
+        lengths = [*map(compared, lengths, tensor.ty.shape.values)]
     return builder.match_cast(tensor, relax.TensorType(lengths, tensor.ty.dtype, tensor.ty.vdevice))
 
 

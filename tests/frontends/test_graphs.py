@@ -11,7 +11,7 @@ QUICK = {(2, "torchscript"), (3, "torchscript"), (37, "torchscript"), (14, "fx")
     "seed, route",
     [
         pytest.param(seed, route, marks=() if (seed, route) in QUICK else pytest.mark.exhaustive)
-        for seed in range(100)
+        for seed in (*range(100), 231)  # 231 casts a length that an earlier cast has compared.
         for route in ROUTES
     ],
 )
