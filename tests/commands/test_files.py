@@ -241,6 +241,7 @@ UNREADABLE = {
     "is empty": ("a.png", lambda path: path.touch()),
     "a folder": ("a.png", lambda path: path.mkdir()),
     "neither an image": ("a.jpg", lambda path: path.write_text("<html>")),
+    "Git LFS": ("a.png", lambda path: path.write_text("version https://git-lfs.github.com/spec")),
     "damaged or cut short": ("a.png", lambda path: (FRAME.save(path), cut_short(path))),
     "2 frames": ("a.tif", lambda path: FRAME.save(path, save_all=True, append_images=[FRAME])),
     "to 8 bits": ("a.ppm", lambda path: path.write_bytes(b"P6 1 1 65535 123456")),

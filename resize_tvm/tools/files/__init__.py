@@ -14,6 +14,7 @@ from .loaded import Loaded
 from .npy import layout_of
 
 __all__ = ["Loaded", "check_output", "layout_of", "read", "write"]
+_LFS_POINTER = b"version https://git-lfs"
 
 
 def read(path: Path, *, upright: bool = True) -> Loaded:
@@ -22,10 +23,12 @@ def read(path: Path, *, upright: bool = True) -> Loaded:
         kind = "a folder" if path.is_dir() else "not a regular file"
         raise ValueError(f"cannot read {path}: it is {kind}")
     with path.open("rb") as file:
-        start = file.read(8)
+        start = file.read(len(_LFS_POINTER))
     try:
         if not start:
             raise ValueError("the file is empty")
+        if start == _LFS_POINTER:
+            raise ValueError("it is a Git LFS pointer: fetch the file with git lfs pull")
         if start.startswith(b"PK"):
             raise ValueError("it is an archive, such as .npz: save one array with numpy.save")
         return npy.read(path) if start.startswith(npy.MAGIC) else images.read(path, upright)
