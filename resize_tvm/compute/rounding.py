@@ -69,14 +69,17 @@ def constant(number: float, dtype: str) -> Expr:
     return tirx.const(round(number), dtype)
 
 
+def snapping_offset(work: str, dtype: str) -> float:
+    """Returns the number to add in Note [Snapping], or 0 if ``work`` has no bits to spare."""
+    grid = 12 if work == "float32" else 17 if itemsize(dtype) == 4 else 30
+    return 0 if (work, itemsize(dtype)) == ("float32", 2) else 1.5 * 2.0 ** (_MANTISSA[work] - grid)
+
+
 def _round_to_few_bits(value: Expr, dtype: str, snap: bool) -> Expr:
     work, limits = element(value), np.iinfo(dtype)
     value = clamp(value, like(value, float(limits.min)), like(value, float(limits.max)))
     whole = 1.5 * 2.0 ** _MANTISSA[work]
-    # See Note [Snapping]. float32 has no bits to spare for that below a 16-bit integer.
-    if snap and (work, itemsize(dtype)) != ("float32", 2):
-        grid = 12 if work == "float32" else 17 if itemsize(dtype) == 4 else 30
-        fine = 1.5 * 2.0 ** (_MANTISSA[work] - grid)
+    if snap and (fine := snapping_offset(work, dtype)):
         value, whole = value + like(value, fine), whole - fine
     # The low bits of the mantissa now hold the integer, in two's complement.
     return cast(bits(value + like(value, whole), f"int{8 * itemsize(work)}"), dtype)

@@ -63,7 +63,7 @@ POINTED = {
         image("float32", 1, (40, 199), (9, 153), "bicubic", True),
         STAGE,
         "Permute",
-        lambda k: k.horizontal.looped,
+        lambda k: k.horizontal.chunks == 0,
     ),
     "rows in lanes, the last group and block not full": Way(
         image("uint8", 3, (41, 199), (9, 23), "bicubic", True), RING, "Transposed"
@@ -91,6 +91,24 @@ POINTED = {
     ),
     "words picked before they are converted": Way(
         opencv((30, 257, 3), (83, 5), "linear", "uint16"), "fused", "Permute"
+    ),
+    "and so are bytes, where they lie": Way(
+        opencv((9, 50, 3), (57, 20), "cubic"), RING, "Permute", lambda k: not k.copy
+    ),
+    "loads that start inside a pixel, one for each tap": Way(
+        image("float32", 3, (5, 40), (7, 41), "bicubic"),
+        RING,
+        "Permute",
+        lambda k: k.horizontal.chunks == {"avx2": 4, "avx512": 1}[k.sums.isa],
+    ),
+    "two segments packed to words, and border rows apart": Way(
+        opencv((9, 150, 3), (37, 20), "linear"),
+        RING,
+        "Permute",
+        lambda k: k.sums.horizontal.accumulators == 2,
+    ),
+    "two vectors of channels packed to words": Way(
+        opencv((3, 4, 130), (7, 8), "linear"), RING, "Blend"
     ),
     "a pixel at a time, the last tap ending the row": Way(
         opencv((9, 150, 3), (23, 6), "cubic", "uint16"), STAGE, "Pixelwise"

@@ -23,8 +23,8 @@ from ..._tvm.expressions import Expr, int64, itemsize
 from ...plan.plan import Pass
 from ...plan.program import Arguments, Call
 from ..tables import axis_tables
-from .lerp import byte_lerp
-from .sums import RealSums, Sums
+from .lerp import LERPS
+from .sums import Sums
 from .vectors import Memory, Rows, VectorLoop, accumulate, concat, size, when
 
 _UNROLLED = (2, 4)
@@ -32,7 +32,7 @@ _UNROLLED = (2, 4)
 _NARROWEST = 16
 """The bytes in the narrowest vector."""
 _WIDEST = 64
-"""The bytes in a vector of floats. If that takes several registers, it unrolls the loop."""
+"""The bytes in a vector of one tap. If that takes several registers, it unrolls the loop."""
 
 Offsets = Callable[[Expr], Expr]
 
@@ -52,7 +52,7 @@ class Blend(NamedTuple):
 def vector_loop_for(sums: Sums, length: Size, dtype: str = "") -> VectorLoop:
     """Returns the loop with the widest vectors that a span of ``length`` elements fills."""
     vector, nbytes = sums.ops.VECTOR, length * itemsize(dtype or sums.work)
-    if isinstance(sums, RealSums):
+    if sums.weights and sums.taps == 1:
         vector = _WIDEST
     if not is_known(length):
         return VectorLoop(vector, None)
@@ -158,25 +158,23 @@ class BlendCode:
                 return updated
 
             zeros = sums.zeros(sum_lanes, self.shift) * (sums.accumulators * len(offsets))
-            totals = sums.complete(accumulate(zeros, steps, step))
-            for u, at in enumerate(offsets):
-                value = sums.finish(_part(totals, u, sums.accumulators), self.shift)
+            totals = iter(sums.complete(accumulate(zeros, steps, step)))
+            for at in offsets:
+                value = sums.finish([next(totals) for _ in range(sums.accumulators)], self.shift)
                 result.store(offset + at, result.rounded(value, sums.finite), count)
 
         def in_general() -> None:
             vector_loop.emit(self.length, lanes, vectors, 1 if hoisted else self.variant.unroll)
 
-        def as_lerp() -> None:
-            def vectors(offsets: list[Expr], count: Expr) -> None:
-                a, b = (source.load(span + offsets[0], lanes, count) for span in hoisted[0][0])
-                result.store(offset + offsets[0], lerp(a, b), count)
+        def lerped(offsets: list[Expr], count: Expr) -> None:
+            a, b = (source.load(span + offsets[0], lanes, count) for span in pair)
+            result.store(offset + offsets[0], lerp(a, b), count)
 
-            vector_loop.emit(self.length, lanes, vectors)
-
-        if sums.weights == "fixed16" and len(hoisted) == 1:
-            u, v = (self.tables[0].load(2 * i + k) for k in (0, 1))
-            applies, lerp = byte_lerp(sums, u, v, self.shift)
-            when(applies, as_lerp, in_general)
+        pair = [span for spans, _ in hoisted for span in spans]
+        if len(pair) == 2 and sums.weights in LERPS:
+            u, v = (let(self.tables[0].load(2 * i + k).astype("int32")) for k in (0, 1))
+            applies, lerp = LERPS[sums.weights](sums, u, v, self.shift)
+            when(applies, lambda: vector_loop.emit(self.length, lanes, lerped), in_general)
         else:
             in_general()
 
@@ -241,7 +239,3 @@ class FusedRows(NamedTuple):
             for k in range(width)
         ]
         return [let(concat(parts)) for parts in each]
-
-
-def _part(values: list[Expr], which: int, length: int) -> list[Expr]:
-    return values[which * length : (which + 1) * length]

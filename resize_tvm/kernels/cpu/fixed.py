@@ -42,6 +42,9 @@ class PairSums(Sums):
     lane = 4
     digit = "int16"
 
+    def zeros(self, lanes: int, shift: Expr) -> list[Expr]:
+        return [splat(tirx.const(0, "int32"), lanes)]
+
     def shared_weight(self, table: Memory, at: Expr, lanes: int) -> Expr:
         return bits(splat(bits(table.load(at, self.taps), "int32"), lanes), self.digit)
 

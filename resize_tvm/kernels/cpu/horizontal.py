@@ -66,7 +66,7 @@ def candidates_for(
     taps, distance = each.width if is_known(each.n) else each.span, distance_of(each)
     steps, found = ceil_div(taps, sums.taps), []
     transposes = isinstance(sums, FixedSums) and channels <= MOST_CHANNELS and each.rule.antialias
-    for variants in _permutes(sums, steps, transposes):
+    for variants in _permutes(sums, steps, channels, transposes):
         for variant in variants:
             if (used := lanes_used(sums, variant, channels, distance, each.slack)) != 0:
                 found.append(Candidate(permute_cost(sums, variant, taps, used), variant, used))
@@ -86,7 +86,7 @@ def candidates_for(
     return tuple(found)
 
 
-def _permutes(sums: Sums, steps: Size, transposes: bool) -> list[list[Permute]]:
+def _permutes(sums: Sums, steps: Size, channels: int, transposes: bool) -> list[list[Permute]]:
     """Returns lists of `Permute` variants. Only the first that fits is taken from each list.
 
     Where a `Transposed` pass can take the long windows, none has a loop over the taps, and a few
@@ -97,11 +97,14 @@ def _permutes(sums: Sums, steps: Size, transposes: bool) -> list[list[Permute]]:
     quads = bool(in_quads(sums)) and (steps != 1 or transposes)
     if transposes:
         shapes = (1, 1), (1, 2), (2 if quads else 1, 3)
-        return [[Permute(w, steps_per_load, False, quads)] for w, steps_per_load in shapes]
+        return [[Permute(w, steps_per_load, 1, quads)] for w, steps_per_load in shapes]
     steps, lists = ceil_div(steps, 2) if quads else steps, []
     for w in range(1, 1 + sums.picker.registers):
         most = min(steps, _MOST_STEPS_PER_LOAD) if is_known(steps) else w + 1
-        lists.append([Permute(w, k, k != steps, quads) for k in range(most, 0, -1)])
+        lists.append([Permute(w, k, int(k == steps), quads) for k in range(most, 0, -1)])
+    if not sums.picker.one_step and (steps, channels) not in ((1, 1), (2, 1)):
+        # Two registers are dear. One fills all its lanes in any enlargement, if it serves one step.
+        lists[0] = [Permute(1, 1, steps if is_known(steps) and steps <= MOST_UNROLLED else 0)]
     return lists
 
 
@@ -111,7 +114,7 @@ def _fused(sums: Sums, permutes: list[Candidate], taps: int) -> list[Candidate]:
     A fused `Permute` loads whole registers from every row of the vertical window. Against a
     `Pixelwise` that pays only for two taps in AVX-512, or for narrow samples in 16-byte loads.
     """
-    whole = Permute(sums.picker.registers, taps, looped=False)
+    whole = Permute(sums.picker.registers, taps, chunks=1)
     kept = [candidate for candidate in permutes if candidate.variant == whole]
     if sums.picker.unit == 64 and taps == 2:
         return [candidate._replace(cost=2 * candidate.cost) for candidate in kept]
@@ -120,7 +123,8 @@ def _fused(sums: Sums, permutes: list[Candidate], taps: int) -> list[Candidate]:
 
 def _pixelwise(sums: Sums, channels: int, taps: Size, fused: bool) -> Candidate | None:
     """Returns the `Pixelwise` candidate, unless it cannot run or a `Permute` is always faster."""
-    if not isinstance(sums, RealSums) or channels > PIXEL:
+    readable = fused or sums.sample == sums.work
+    if not isinstance(sums, RealSums) or channels > PIXEL or not readable:
         return None
     unrolled = is_known(taps) and 2 <= taps <= 2 * MOST_UNROLLED
     if not (fused or channels >= PIXEL - 1 or (unrolled and taps * channels in (4, 8))):
@@ -132,6 +136,7 @@ def _pixelwise(sums: Sums, channels: int, taps: Size, fused: bool) -> Candidate 
 def suits_dot(sums: Sums, each: Pass) -> bool:
     """Whether the windows are so long and so far apart that a `Dot` beats any `Permute`."""
     widens = each.rule.antialias or each.rule.filter in ("bins", "coverage")
+    widens &= sums.sample == sums.work  # AVX2 has no masked load of narrow samples.
     lanes = sums.ops.VECTOR // sums.lane
     return bool(widens and each.width * distance_of(each) >= lanes * lanes * SUBPIXELS // 2)
 

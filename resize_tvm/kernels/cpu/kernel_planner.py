@@ -31,6 +31,8 @@ _SHORT_ROW = 2048
 """The hardware's prefetcher loses track of rows of up to this many bytes, read side by side."""
 _CACHED = 2**20
 """An input of up to this many bytes may well be in the second-level cache."""
+_NARROW = "uint8", "uint16"
+"""The dtypes that a horizontal pass in float32 reads in place: see `NarrowSums`."""
 _FUSED_FROM = {2: 3, 4: 8}
 """For each tap count, the reduction from which fusing was faster for small pixels on a Zen 5.
 
@@ -174,12 +176,11 @@ class KernelPlanner:
         """
         vertical, channels = self.stage.vertical, self.layout.channel.length
         height = vertical.n if vertical and order == HORIZONTAL_FIRST else self.layout.row.length
-        if isinstance(self.sums, HalvingSums):
+        if isinstance(self.sums, HalvingSums) or self._skips_pixels(each, order):
             order = FUSED
-        elif self._skips_pixels(each, order):
-            order = FUSED
-            if self.source != self.sums.work:
-                self.sums = NarrowSums(self.sums.isa, self.sums.work, source=self.source)
+        staged = order == VERTICAL_FIRST and vertical and self.sums.weights
+        if not staged and self.source in _NARROW and self.sums.weights == "float32":
+            self.sums = NarrowSums(self.sums.isa, self.sums.work, source=self.source)
         sums, row = self.sums.horizontal, each.n * channels
         candidates = candidates_for(sums, each, channels, order == FUSED)
         if sums.work == "float64" and not is_known(each.span):
@@ -188,7 +189,6 @@ class KernelPlanner:
             candidates = candidates[-1:]
         elif self.stage.any_order and channels == 1 and order != FUSED and suits_dot(sums, each):
             candidates = (Candidate(0, Dot()),)
-        staged = order == VERTICAL_FIRST and vertical and sums.weights
         converts = self.source != sums.sample or self.knobs.get("staged")
         candidate = choose(candidates, int(self.knobs.get("across", 0)))
         variant, pass_arguments, setup, read_row = self._planned(candidate, each, channels)
@@ -240,7 +240,7 @@ class KernelPlanner:
         of their pixels.
         """
         sums, channels = self.sums, self.layout.channel.length
-        readable = self.source in ("uint8", "uint16", "float32")
+        readable = self.source in (*_NARROW, "float32")
         simple = readable and (sums.work, order) == ("float32", VERTICAL_FIRST)
         if not (simple and self._has_short_windows(each, _FUSED_FROM) and _if_few(channels)):
             return False

@@ -1,8 +1,8 @@
-"""A fast path for two taps of 16-bit fixed point, which never widens to 32-bit lanes.
+"""Fast paths for two taps of fixed point, which take half the multiplies and give the same bytes.
 
-It takes half the instructions of the general sum, and gives the same bytes. It applies where the
-weights u and v add up to exactly 2^s, which holds unless both were rounded up from a tie. For
-samples a and b::
+Each takes the weights u and v, and returns the run-time test that it applies and a function that
+blends two vectors. That of "fixed16" never widens to 32-bit lanes. It applies where u and v add up
+to exactly 2^s, which holds unless both were rounded up from a tie. For samples a and b::
 
     (a u + b v + 2^(s - 1)) >> s   =   a + (((a - b) (-v 2^(15 - s)) + 2^14) >> 15)
 
@@ -24,9 +24,7 @@ from ..._tvm.expressions import Expr, bits, lanes_of, like, splat
 from .sums import Sums
 
 
-def byte_lerp(sums: Sums, u: Expr, v: Expr, shift: Expr) -> tuple[Expr, Callable[..., Expr]]:
-    """Returns the run-time test that the path applies, and a function that blends two vectors."""
-    u, v = (let(weight.astype("int32")) for weight in (u, v))
+def _fixed16(sums: Sums, u: Expr, v: Expr, shift: Expr) -> tuple[Expr, Callable[..., Expr]]:
     applies = tirx.all(u + v == 1 << shift, u >= 0, v >= 0)
     factor = let((0 - (v << tirx.max(15 - shift, 0))).astype("int16"))
 
@@ -45,3 +43,16 @@ def byte_lerp(sums: Sums, u: Expr, v: Expr, shift: Expr) -> tuple[Expr, Callable
         return bits(even | odd << like(odd, 8), "uint8")
 
     return applies, lerp
+
+
+def _truncated11(sums: Sums, u: Expr, v: Expr, shift: Expr) -> tuple[Expr, Callable[..., Expr]]:
+    """Away from the border, the second of the `weight_halves` is zero and needs no multiply."""
+
+    def lerp(*rows: Expr) -> Expr:
+        weights = [splat(weight.astype("int16"), lanes_of(rows[0])) for weight in (u, v)]
+        return sums.finish([sums.weighted(rows, weights)], shift)
+
+    return (u | v) >> 16 == 0, lerp
+
+
+LERPS = {"fixed16": _fixed16, "truncated11": _truncated11}

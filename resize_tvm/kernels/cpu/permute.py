@@ -39,14 +39,14 @@ from .vectors import Memory, Rows, accumulate, concat, size, split, when
 class Permute(NamedTuple):
     """The variant of such a pass. See Note [Segments].
 
-    A load fills ``registers`` registers and serves ``steps_per_load`` steps. If ``looped``, a
-    run-time loop goes over the chunks; otherwise there is one chunk. With ``quads``, a step of
-    fixed point takes four taps instead of two: see `QuadSums`.
+    A load fills ``registers`` registers and serves ``steps_per_load`` steps. The ``chunks`` are
+    unrolled, and 0 stands for a loop over any number. With ``quads``, a step of fixed point takes
+    four taps instead of two: see `QuadSums`.
     """
 
     registers: int
     steps_per_load: int
-    looped: bool
+    chunks: int
     quads: bool = False
 
     def arithmetic(self, sums: Sums) -> Sums:
@@ -80,7 +80,7 @@ class PermuteCode:
         self.table = Memory.argument(f"{name}_weights", sums.digit) if sums.weights else None
         self.shift = sums.shift(name)
         self.used, self.blocks = size(f"{name}_used"), size(f"{name}_blocks")
-        self.chunks = size(f"{name}_chunks") if variant.looped else 1
+        self.chunks = variant.chunks or size(f"{name}_chunks")
         # A step advances by this many input elements, and step s adds moves[s - 1] to the index.
         self.stride = let(size("channels") * sums.taps)
         moved = self.stride * itemsize(sums.sample) // self.picker.granule

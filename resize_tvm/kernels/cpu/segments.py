@@ -34,17 +34,18 @@ def lanes_used(sums: Sums, variant: Permute, channels: int, distance: Size, slac
     """
     sums = variant.arithmetic(sums)
     lanes, per_register = sums.picker.unit // sums.lane, sums.picker.unit // itemsize(sums.sample)
-    # The loaded pixels beyond the taps of the first output, and the further outputs that they feed.
-    spare = variant.registers * per_register // channels - variant.steps_per_load * sums.taps
-    if spare < 0:
+    # The loaded elements beyond the first output's taps, and the further outputs that they feed.
+    room = variant.registers * per_register - variant.steps_per_load * sums.taps * channels
+    if room < 0:
         return 0
-    further = maximum(spare - slack, 0) * SUBPIXELS // maximum(distance, 1)
+    further = maximum(room // channels - slack, 0) * SUBPIXELS // maximum(distance, 1)
     # A segment that fills every lane may start in the middle of a pixel, and so span one more.
     spanned = (channels - math.gcd(lanes, channels) + lanes - 1) // channels
+    # It reads one element for each lane, and those of the pixels that it skips.
+    skipped = ceil_div(spanned * maximum(distance - SUBPIXELS, 0), SUBPIXELS) + slack
+    fills = (further >= spanned) | (max(lanes, channels) + (skipped - 1) * channels <= room)
     whole = minimum(further + 1, lanes // channels) * channels
-    return select(
-        further >= spanned, lanes, whole if channels <= lanes else math.gcd(lanes, channels)
-    )
+    return select(fills, lanes, whole if channels <= lanes else math.gcd(lanes, channels))
 
 
 def permute_cost(sums: Sums, variant: Permute, taps: Size, used: Size) -> Size:
@@ -53,9 +54,11 @@ def permute_cost(sums: Sums, variant: Permute, taps: Size, used: Size) -> Size:
     steps, parts = ceil_div(taps, sums.taps), sums.parts
     step = 500 * parts if variant.quads else 200 + 500 * parts + 50 * variant.registers
     step += 450 * (variant.registers > 1 and not sums.picker.one_step)
-    chunk = max(1000 * variant.registers, variant.steps_per_load * step) + 250 * variant.looped
+    loads = (1000 if sums.picker.one_step else 500) * variant.registers
+    chunk = max(loads, variant.steps_per_load * step) + (0 if variant.chunks else 250)
     cycles = ceil_div(steps, variant.steps_per_load) * chunk + 1000
-    return select(variant.looped or steps <= variant.steps_per_load, cycles // used, NEVER)
+    runs = not variant.chunks or steps <= variant.chunks * variant.steps_per_load
+    return select(runs, cycles // used, NEVER)
 
 
 def plan_permute(
@@ -66,7 +69,7 @@ def plan_permute(
     If that is more than a row has, the caller must pad the row with zeros.
     """
     sums, picker = variant.arithmetic(sums), sums.picker
-    chunks = ceil_div(each.width, variant.steps_per_load * sums.taps) if variant.looped else 1
+    chunks = variant.chunks or ceil_div(each.width, variant.steps_per_load * sums.taps)
     steps, out_row = chunks * variant.steps_per_load, each.count * channels
     tables, call = axis_tables(each, steps * sums.taps, sums.weights)
     blocks = ceil_div(out_row, used * sums.accumulators)
@@ -105,15 +108,14 @@ class PackSegments(NamedTuple):
             with loop(0, segments) as segment:
                 self._write_segment(indices, segment)
             if sums.accumulators > 1:
-                # Packing four segments to bytes interleaves them. A last entry of the table is the
-                # permute that undoes that, and moves the used lanes to the front. The second loop
+                # Packing a block's segments interleaves them. A last entry of the table is the
+                # permute that undoes that, and moves the used lanes to the front. The second round
                 # writes it; the first only gives the unused lanes a defined value.
-                with loop(0, 4) as part, loop(0, picker.unit // 4) as slot:
-                    source = (slot // 4 * 16 + part * 4 + slot % 4).astype("uint8")
-                    indices.store(segments * picker.unit + part * (picker.unit // 4) + slot, source)
-                with loop(0, 4) as part, loop(0, size("used")) as slot:
-                    source = (slot // 4 * 16 + part * 4 + slot % 4).astype("uint8")
-                    indices.store(segments * picker.unit + part * size("used") + slot, source)
+                run = 16 // sums.accumulators
+                for nbytes in picker.unit // sums.accumulators, size("used") * itemsize(sums.work):
+                    with loop(0, sums.accumulators) as part, loop(0, nbytes) as k:
+                        source = (k // run * 16 + part * run + k % run).astype("uint8")
+                        indices.store(segments * picker.unit + part * nbytes + k, source)
         return code.func()
 
     def _write_segment(self, indices: Memory, segment: Expr) -> None:
@@ -124,11 +126,11 @@ class PackSegments(NamedTuple):
         end = let(tirx.min((segment + 1) * used, size("m") * channels) - 1)
         first = let(tirx.min(segment * used, end))
         pixel = Variable(tirx.truncdiv(first, channels))
-        least = Variable(size("last_base"))
-        with loop(left := let(pixel.value), let(tirx.truncdiv(end, channels)) + 1) as each:
-            least.assign(tirx.min(least.value, start.position(each) * channels))
+        channel, least = Variable(first - pixel.value * channels), Variable(size("last_base"))
+        with loop(let(pixel.value), let(tirx.truncdiv(end, channels)) + 1) as each:
+            skipped = tirx.max(first - each * channels, 0)  # The first pixel may be incomplete.
+            least.assign(tirx.min(least.value, start.position(each) * channels + skipped))
         Memory.argument("base", "int64").store(segment, base := let(least.value))
-        channel = Variable(first - left * channels)
         with loop(0, lanes) as lane:
             at, within = let(pixel.value), let(channel.value)
             sample = let(start.position(at) * channels + within - base)

@@ -148,7 +148,7 @@ class Sums:
         ]
 
     def weighted(self, samples: Sequence[Expr], weights: Sequence[Expr]) -> Expr:
-        """Returns a whole float sum, given a vector of samples and one of weights for each tap."""
+        """Returns a whole sum, given a vector of samples and one of weights for each tap."""
         totals = self.zeros(lanes_of(weights[0]), None)
         for sample, weight in zip(samples, weights, strict=True):
             totals = self.step(iter(totals), [cast(sample, self.work)], [weight])

@@ -219,7 +219,7 @@ class TransposedCode:
         """Loads every row at ``base``, and stores the transposed pixels at the ring's ``place``."""
         channels, load = self.variant.channels, source.memory.load
         rows = [concat([load(row + base, _UNIT) for row in source.starts[r::4]]) for r in range(4)]
-        words = _transpose([self.sums.ops.pick_in_units(row, index) for row in rows])
+        words = _transpose([self.sums.ops.pick([row], index) for row in rows])
         for k, word in enumerate(words[: self.variant.pixels // 4 * channels]):
             both, (group, channel) = bits(word, "uint16"), divmod(k, channels)
             for half, pair in enumerate((both & like(both, 255), both >> like(both, 8))):

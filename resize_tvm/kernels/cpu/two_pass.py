@@ -16,34 +16,38 @@ from dataclasses import dataclass
 from tvm import tirx
 
 from ..._tvm.builder import let
-from ..._tvm.expressions import Expr, bits, cast, lanes_of, like, splat
+from ..._tvm.expressions import Expr, bits, cast, itemsize, lanes_of, like, splat
 from ...compute.arithmetic import round_sum, weight_halves
 from .fixed import PairSums
 from .isa import ZERO
 from .sums import Sums
-from .vectors import Memory, concat, split
+from .vectors import Memory, concat, interleave, split
 
 
 @dataclass(frozen=True)
 class Exact11Sums(PairSums):
     """The horizontal pass, on bytes of the dtype ``source``.
 
-    If ``short``, each sum drops its low four bits, to fit in an int16.
+    If ``work`` is int16, each sum drops its low four bits, and two vectors are packed into one.
     """
 
     source: str = "uint8"
-    short: bool = False
 
     weights = "exact11"
+
+    @property
+    def accumulators(self) -> int:  # type: ignore[override]
+        return self.lane // itemsize(self.work)
 
     @property
     def sample(self) -> str:
         return self.source
 
     def spread(self, samples: Sequence[Expr]) -> list[Expr]:
-        lanes = lanes_of(samples[0])
-        pairs = tirx.Shuffle(list(samples), [k + tap for k in range(lanes) for tap in (0, lanes)])
-        return [cast(pairs, "int16")]
+        lanes, words = lanes_of(samples[0]), [let(cast(sample, "int16")) for sample in samples]
+        if self.accumulators > 1:  # In the order that `pack` restores.
+            return [interleave(words[0], words[1], half) for half in (0, 1)]
+        return [tirx.Shuffle(words, [k + tap for k in range(lanes) for tap in (0, lanes)])]
 
     def lane_index(self, sample: Expr, channels: Expr) -> list[Expr]:
         # Put a signed byte in the high half of its int16, so that a right shift extends its sign.
@@ -56,7 +60,7 @@ class Exact11Sums(PairSums):
         return words >> like(words, 8) if self.source == "int8" else words
 
     def finish(self, sums: Sequence[Expr], shift: Expr) -> Expr:
-        return cast(sums[0] >> like(sums[0], 4), "int16") if self.short else sums[0]
+        return self.ops.pack([total >> like(total, 4) for total in sums]) if sums[1:] else sums[0]
 
 
 @dataclass(frozen=True)
@@ -98,7 +102,7 @@ class Fixed11Sums(Sums):
 
     @property
     def horizontal(self) -> Sums:
-        return Exact11Sums(self.isa, "int32", True, self.source, self.work == "int16")
+        return Exact11Sums(self.isa, self.work, True, self.source)
 
     def multiply_add(self, total: Expr, samples: Expr, weights: Expr) -> Expr:
         return total + samples * weights
@@ -119,7 +123,7 @@ class Truncated11Sums(Fixed11Sums):
         return concat([splat(half.astype("int16"), lanes) for half in halves])
 
     def multiply_add(self, total: Expr, samples: Expr, weights: Expr) -> Expr:
-        for half in split(weights, 2):
+        for half in split(weights, lanes_of(weights) // lanes_of(samples)):
             wide = cast(samples, "int32") * cast(half, "int32")
             total = total + cast(wide >> like(wide, 16), "int16")
         return total

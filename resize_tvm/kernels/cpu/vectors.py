@@ -22,7 +22,7 @@ from ..._tvm.expressions import (
     splat,
     vector_of,
 )
-from ...compute.rounding import round_to
+from ...compute.rounding import round_to, snapping_offset
 from .isa import intrinsic
 
 
@@ -111,9 +111,11 @@ def _span(offset: Expr, lanes: int) -> Expr:
 
 
 def _saturated(value: Expr, dtype: str) -> Expr:
-    """`round_to` for finite float32 and a 16-bit ``dtype``, in the form that a pack can clamp."""
+    """`round_to` for finite float32 and up to 16 bits, in the form that a pack can clamp."""
     limits, lanes = np.iinfo(dtype), lanes_of(value)
     below = tirx.min(value, like(value, float(limits.max)))  # A huge float would turn negative.
+    if fine := snapping_offset("float32", dtype):  # TVM would cancel a subtraction.
+        below = below + like(value, fine) + like(value, -fine)
     whole = let(intrinsic("lrint", vector_of("int32", lanes), below))
     return cast(clamp(whole, like(whole, int(limits.min)), like(whole, int(limits.max))), dtype)
 
@@ -191,7 +193,7 @@ class Memory(NamedTuple):
         if self.dtype != "bfloat16":
             if element(value) == self.dtype:
                 return value
-            if finite and (element(value), self.dtype[-5:]) == ("float32", "int16"):
+            if finite and element(value) == "float32" and self.dtype.endswith(("int8", "int16")):
                 return _saturated(let(value), self.dtype)
             return round_to(let(value), self.dtype, interpolated=True, may_be_nan=not finite)
         value = let(cast(value, "float32"))

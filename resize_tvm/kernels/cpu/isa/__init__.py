@@ -11,18 +11,16 @@ Each module defines:
 ``pick_or_zero(registers, index, wanted)``
     `pick` for bytes, with zeros where the index is `ZERO`. Adding a step's offset to `ZERO` must
     still give zero. The mask ``wanted`` is false in the same lanes, for sets that need a mask.
-``pick_in_units(vector, index)``
-    Permutes bytes within each 16 bytes, as pshufb does.
 ``multiply_pairs(a, b)``
     Multiplies int16 lanes and adds neighbouring products into int32 lanes, as pmaddwd does.
 ``multiply_rounding(a, b)``
     Computes (a b + 2^14) >> 15 in int16 lanes, as pmulhrsw does.
-``pack(quarters)``
-    Saturates four int32 vectors to one of uint8. Each 16 bytes of the result hold four lanes
-    from each of the four vectors in turn.
+``pack(parts)``
+    Saturates two int32 vectors to one of int16, or four to one of uint8. Each 16 bytes of the
+    result hold four lanes from each of the vectors in turn.
 
-The last three take vectors of any width from 16 bytes to ``VECTOR``. Only the `Transposed` pass
-uses ``pick_in_units``. A set with 64-byte registers may define this instead:
+The last three take vectors of any width from 16 bytes to ``VECTOR``. A set whose byte permute has a
+``unit`` of more than 16 must also define this, for its `Transposed` pass:
 
 ``dot_bytes(total, samples, weights)``
     Adds to each int32 lane of ``total`` the dot product of four unsigned and four signed bytes.

@@ -10,16 +10,7 @@ from ...._tvm.expressions import Expr, bits, element, lanes_of, like
 from . import Picker, intrinsic
 from .x86 import multiply_pairs, multiply_rounding, pack
 
-__all__ = [
-    "VECTOR",
-    "multiply_pairs",
-    "multiply_rounding",
-    "pack",
-    "pick",
-    "pick_in_units",
-    "pick_or_zero",
-    "picker",
-]
+__all__ = ["multiply_pairs", "multiply_rounding", "pack"]
 
 VECTOR = 32
 
@@ -37,10 +28,6 @@ def pick(registers: Sequence[Expr], index: Expr) -> Expr:
     dtype = str(index.ty.dtype)
     first, *rest = (intrinsic(name, dtype, bits(w, element(index)), index) for w in registers)
     return tirx.Select(index < like(index, lanes_of(index)), first, *rest) if rest else first
-
-
-def pick_in_units(vector: Expr, index: Expr) -> Expr:
-    return pick([vector], index)
 
 
 def pick_or_zero(registers: Sequence[Expr], index: Expr, wanted: Expr) -> Expr:

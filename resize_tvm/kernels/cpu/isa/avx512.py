@@ -10,16 +10,7 @@ from ...._tvm.expressions import Expr, bits, element, lanes_of, like
 from . import Picker, intrinsic
 from .x86 import multiply_pairs, multiply_rounding, pack
 
-__all__ = [
-    "VECTOR",
-    "dot_bytes",
-    "multiply_pairs",
-    "multiply_rounding",
-    "pack",
-    "pick",
-    "pick_or_zero",
-    "picker",
-]
+__all__ = ["multiply_pairs", "multiply_rounding", "pack"]
 
 VECTOR = 64
 

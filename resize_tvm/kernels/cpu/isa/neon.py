@@ -25,10 +25,6 @@ def pick_or_zero(registers: Sequence[Expr], index: Expr, wanted: Expr) -> Expr:
     return pick(registers, index)
 
 
-def pick_in_units(vector: Expr, index: Expr) -> Expr:
-    return pick([vector], index)
-
-
 def multiply_pairs(a: Expr, b: Expr) -> Expr:
     products = cast(a, "int32") * cast(b, "int32")
     halves = [tirx.Shuffle([products], list(range(at, at + 4))) for at in (0, 4)]
@@ -39,8 +35,9 @@ def multiply_rounding(a: Expr, b: Expr) -> Expr:
     return intrinsic("aarch64.neon.sqrdmulh", "int16x8", a, b)
 
 
-def pack(quarters: Sequence[Expr]) -> Expr:
-    halves = [tirx.Shuffle(list(quarters[q : q + 2]), list(range(8))) for q in (0, 2)]
-    words = [cast(clamp(v, like(v, -(2**15)), like(v, 2**15 - 1)), "int16") for v in halves]
-    joined = tirx.Shuffle(words, list(range(16)))
+def pack(parts: Sequence[Expr]) -> Expr:
+    if len(parts) == 2:
+        joined = tirx.Shuffle(list(parts), list(range(8)))
+        return cast(clamp(joined, like(joined, -(2**15)), like(joined, 2**15 - 1)), "int16")
+    joined = tirx.Shuffle([pack(parts[:2]), pack(parts[2:])], list(range(16)))
     return cast(clamp(joined, like(joined, 0), like(joined, 255)), "uint8")

@@ -21,8 +21,9 @@ def multiply_rounding(a: Expr, b: Expr) -> Expr:
     return intrinsic(f"x86.{_ROUNDING[lanes_of(a)]}", f"int16x{lanes_of(a)}", a, b)
 
 
-def pack(quarters: Sequence[Expr]) -> Expr:
-    lanes = lanes_of(quarters[0])
+def pack(parts: Sequence[Expr]) -> Expr:
+    lanes = lanes_of(parts[0])
     words, octets = (f"x86.{_PACK[lanes].format(name)}" for name in ("packssdw", "packuswb"))
-    halves = [intrinsic(words, f"int16x{2 * lanes}", *quarters[q : q + 2]) for q in (0, 2)]
-    return intrinsic(octets, f"uint8x{4 * lanes}", *halves)
+    if len(parts) == 2:
+        return intrinsic(words, f"int16x{2 * lanes}", *parts)
+    return intrinsic(octets, f"uint8x{4 * lanes}", pack(parts[:2]), pack(parts[2:]))
