@@ -137,8 +137,8 @@ class _Round:
                 self._by_elements(column)
 
     def _by_vectors(self, aligned: bool, spoiled: Registers) -> None:
-        # Unaligned vectors take two loads each. With their sums, five would run out of registers.
-        most = 3 if self.weighs and not aligned else len(self.columns)
+        # Unaligned vectors take two loads each, so all of them at once would run out of registers.
+        most = len(self.columns) if aligned else 3
         for first in range(0, len(self.columns), most):
             self._some_vectors(self.columns[first:][:most], aligned, spoiled)
 
