@@ -83,7 +83,8 @@ def _room(
     tile = (25 if large else 13 if vertical_first else 18) * _KIB
     if transposed and not vertical_first and pixel.taps != "any":
         # A narrower tile would waste sectors in its stores, and short windows fit a short chunk.
-        return min(chunk_kib * _KIB, room - tile), tile
+        vectors = (room - tile) // (WARP * WIDEST)  # in each row of the chunk
+        return min(chunk_kib * _KIB, vectors * WARP * WIDEST), tile
     return chunk_kib * _KIB, min(tile, room - chunk_kib * _KIB)
 
 
