@@ -5,6 +5,7 @@ import pickle
 import platform
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ from tools import finish, need, start_python
 
 import resize_tvm
 from resize_tvm import Preprocess
-from resize_tvm.preprocess.libraries import Status
+from resize_tvm.preprocess.libraries import Status, loading
 
 pytestmark = pytest.mark.skipif(
     (platform.system(), platform.machine()) != ("Linux", "x86_64"), reason="it runs x86 libraries"
@@ -143,6 +144,12 @@ assert not {{"tvm", "tvm_ffi", "ml_dtypes"}} & set(sys.modules)
 """
     finish(start_python(code, RESIZE_TVM_CACHE=path.parent / "unused"))
     assert not (path.parent / "unused").exists()
+
+
+def test_a_loaded_library_can_be_read_again_by_its_name(path):
+    """TVM's backtraces do that, and crash if the name has passed to another file."""
+    library = resize_tvm.load(path)
+    assert Path(loading._opened(library._contents)._name).read_bytes() == path.read_bytes()
 
 
 @pytest.mark.parametrize(

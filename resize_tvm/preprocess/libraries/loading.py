@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import itertools
 import json
 import os
 import sys
@@ -19,7 +18,6 @@ from .. import Preprocess
 from ..images import Pixels
 from . import FORMAT_VERSION, MARKER, Status
 
-_loads = itertools.count()
 _SHARED_OBJECT = 3
 """The type in an ELF header of a library. An object file has 1."""
 
@@ -59,11 +57,11 @@ def _description(contents: bytes) -> dict[str, Any]:
 @cache
 def _opened(contents: bytes) -> ctypes.CDLL:
     """Loads from memory. By its path, the system would keep serving a file that was replaced."""
-    with open(os.memfd_create("resize-tvm"), "wb") as file:
+    # It stays open: debuggers and TVM's backtraces read the library again by this name.
+    descriptor = os.memfd_create("resize-tvm")
+    with open(descriptor, "wb", closefd=False) as file:
         file.write(contents)
-        file.flush()
-        # The system also knows a library by this name, so each is spelt in a way of its own.
-        return ctypes.CDLL(f"/proc/self/fd/{'./' * next(_loads)}{file.fileno()}")
+    return ctypes.CDLL(os.path.realpath("/proc/self") + f"/fd/{descriptor}")
 
 
 class LoadedPreprocess(Preprocess):
