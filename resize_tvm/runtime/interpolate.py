@@ -130,7 +130,11 @@ def interpolate_backward(
     """Return the gradient of the input of `interpolate`, whose resized axes had ``lengths``."""
     sizes = tuple(lengths), size and tuple(size), scales and tuple(scales)
     arguments = *sizes, mode, align_corners, antialias, bool(channels_last)
-    return recent_call(gradient, kind_of(gradient), arguments, _backward_call, arguments)(gradient)
+    call = recent_call(gradient, kind_of(gradient), arguments, _backward_call, arguments)
+    result = call(gradient)
+    if call.bound is None:  # No kernel has run, since the resize had no outputs.
+        result[...] = 0
+    return result
 
 
 def _backward_call(

@@ -42,6 +42,7 @@ def test_resize(convention):
 def test_an_area_without_outputs_has_a_gradient_of_zero():
     x = torch.rand(1, 2, 1, 8, requires_grad=True)
     y = interpolate(x, scale_factor=0.5, mode="area")
+    torch.ones_like(x)  # The gradient is likely to get this memory.
     y.sum().backward()
     assert y.shape == (1, 2, 0, 4) and not x.grad.any()
 
