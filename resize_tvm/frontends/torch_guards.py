@@ -62,7 +62,10 @@ class Guard(NamedTuple):
 
     @property
     def excludes_one(self) -> bool:
-        """Whether it says that a length is not 1, as torch does to choose a tensor's strides."""
+        """Whether it says that a length or an area is not 1, as torch does to choose strides."""
+        match self.tree:
+            case ast.Compare(ast.BinOp(op=ast.Mult()), [ast.Gt()], [ast.Constant(1)]):
+                return True
         return str(self).endswith(" != 1") and isinstance(self.tree, ast.Compare)
 
     @property
