@@ -6,7 +6,7 @@ import sys
 SCRIPT = """
 import sys
 
-extras = "torch onnx onnxruntime tflite ai_edge_litert xgboost psutil cloudpickle matplotlib"
+extras = "torch onnx onnxruntime tflite ai_edge_litert xgboost cloudpickle matplotlib"
 sys.modules.update(dict.fromkeys(extras.split()))
 from resize_tvm import *
 

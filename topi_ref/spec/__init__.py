@@ -239,7 +239,7 @@ class Spec:
             return cls(axes=axes, **fields)
         except KeyError as error:
             raise ValueError(f"cannot read the spec: it has no field {error}") from error
-        except (ArithmeticError, AttributeError, TypeError, ValueError) as error:
+        except (ArithmeticError, AttributeError, RecursionError, TypeError, ValueError) as error:
             raise ValueError(f"cannot read the spec: {error}") from error
 
     def __reduce__(self) -> tuple[Any, ...]:
