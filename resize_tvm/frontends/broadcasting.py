@@ -127,3 +127,25 @@ def agreeing(
         return context.with_lengths(value, wanted, _DIFFER)
 
     return [*map(agreed, values, shapes, compared)]
+
+
+def with_equal_axes(context: Context, values: Sequence[Any], equation: str) -> list[Any]:
+    """Returns ``values`` with one length for the axes that share a letter in Einsum's ``equation``.
+
+    A term may leave out its first axes. A constant 1 is left to TVM, which broadcasts it.
+    """
+    terms = equation.replace(" ", "").partition("->")[0].split(",")
+    shapes = [known_shape(value) or [] for value in values]
+    places: dict[Any, list[tuple[list[Expr], int]]] = {}
+    for term, shape in zip(terms, shapes, strict=False):
+        before, dots, after = term.rpartition("...")
+        unnamed = range(len(before + after) - len(shape), 0) if dots else ()
+        letters = [*before, *unnamed, *after]
+        for axis, letter in enumerate(letters, -len(letters)):
+            if not same(shape[axis], 1):
+                places.setdefault(letter, []).append((shape, axis))
+    for shared in places.values():
+        length = min((shape[axis] for shape, axis in shared), key=is_symbolic)
+        for shape, axis in shared:
+            shape[axis] = length
+    return [context.with_lengths(*pair, _DIFFER) for pair in zip(values, shapes, strict=True)]

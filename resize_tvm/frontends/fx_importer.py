@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
+from unittest import mock
 
 from tvm import IRModule, tirx
 
@@ -21,7 +22,10 @@ from .torch_programs import decomposed
 torch = require("torch", "torch")
 F = torch.nn.functional
 
-from torch.fx.experimental.symbolic_shapes import statically_known_true  # noqa: E402
+from torch.fx.experimental.symbolic_shapes import (  # noqa: E402
+    DimConstraints,
+    statically_known_true,
+)
 
 _EXAMPLE = 672
 """Dynamic lengths are traced at multiples of this, which patches of 14 and strides of 32 divide."""
@@ -135,15 +139,16 @@ def from_fx(
     )
     dims = [{k: torch.export.Dim.AUTO for k, n in enumerate(s) if is_symbolic(n)} for s in shapes]
     wrapped = _Model(model, default_image_layout.endswith("C"))
-    # By default torch would take a slice that crops the example to crop every input.
-    with torch.fx.experimental._config.patch(backed_size_oblivious=True):
+    with (
+        # By default torch would take a slice that crops the example to crop every input.
+        torch.fx.experimental._config.patch(backed_size_oblivious=True),
+        # This solver only words advice on `Dim`s, and fails on the guards of some skip connections.
+        mock.patch.object(DimConstraints, "solve"),
+    ):
         exported = torch.export.export(wrapped, tuple(examples), dynamic_shapes=[tuple(dims)])
         program = decomposed(exported)
-    # A traced model tests no length itself, so only a squeeze makes it matter whether one is 1.
-    squeezes = any(
-        "squeeze" in str(node.target).replace("unsqueeze", "") for node in model.graph.nodes
-    )
-    importer = Importer([g for g in guards(exported, program) if squeezes or not g.excludes_one])
+    # A traced model tests no length itself, and a squeeze checks for itself whether one is 1.
+    importer = Importer([g for g in guards(exported, program) if not g.excludes_one])
     importer.input_shapes = shapes
     if exported.call_spec.out_spec.is_leaf():  # The model returns a tensor, and not a tuple.
         unwrap_unit_return_tuple, no_bind_return_tuple = True, False

@@ -10,9 +10,9 @@ import tvm
 from tvm import relax, te, tirx
 
 from .._tvm.expressions import Expr, chosen, int64, is_symbolic
-from .indexing import rearranged
+from .indexing import Range, overwritten, rearranged, sliced
 from .lengths import Context, all_of
-from .scalars import compare, select, settled
+from .scalars import compare, same, select, settled
 from .tensors import as_dtype, entries, shaped, with_shape
 
 
@@ -53,6 +53,36 @@ def checked_indices(
     (outside,) = entries(builder, builder.emit_te(_count_negative, indices), 1)
     context.demand(compare(operator.eq, outside, 0), "an index is out of bounds")
     return indices
+
+
+def checked_along(
+    context: Context, data: Expr, axis: int, indices: Expr, from_end: bool = True
+) -> Expr:
+    """Returns `checked_indices` that stand for ``axis``, and on other axes for their own place."""
+    shape, lengths = (shaped(context.builder, x)[1] for x in (data, indices))
+    tests = [compare(operator.le, m, n) for m, n in zip(lengths, shape, strict=True)]
+    del tests[axis]
+    context.demand(all_of(tests), "the indices are longer than the data on another axis")
+    return checked_indices(context, indices, [shape[axis]], from_end)
+
+
+def scattered_along(
+    context: Context, data: Expr, axis: int, indices: Expr, updates: Expr, reduction: str
+) -> Expr:
+    """Emits ONNX's ScatterElements, on indices from `checked_along`.
+
+    TVM's operator is right only if all three tensors agree on the other axes. So it gets the corner
+    of ``data`` that the indices cover.
+    """
+    builder = context.builder
+    (data, shape), (indices, lengths) = shaped(builder, data), shaped(builder, indices)
+    for k, (n, m) in enumerate(zip(shape, lengths, strict=True)):
+        if k != axis % len(shape) and not same(n, m):
+            corner = sliced(context, data, k, Range(0, m))
+            corner = scattered_along(context, corner, axis, indices, updates, reduction)
+            return overwritten(context, data, k, Range(0, m), corner)
+    updates = context.with_lengths(updates, lengths, "the updates do not fit the indices")
+    return builder.emit(relax.op.scatter_elements(data, indices, updates, axis, reduction))
 
 
 def scattered(context: Context, data: Expr, indices: Expr, updates: Expr, reduction: str) -> Expr:

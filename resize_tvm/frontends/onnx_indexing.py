@@ -13,7 +13,7 @@ from .._tvm.expressions import Expr, int64, is_symbolic
 from . import indexing
 from .broadcasting import broadcast_length, demand_broadcast, expanded, is_one_unless_empty
 from .extras import require
-from .gathering import checked_indices, position, scattered
+from .gathering import checked_along, checked_indices, position, scattered, scattered_along
 from .indexing import Range
 from .lengths import Context, all_of, larger
 from .onnx_inputs import Node, counted
@@ -26,7 +26,7 @@ def in_bounds(context: Context, node: Any, data: Expr, indices: Expr) -> Expr:
     """Returns the `checked_indices` of a node that gathers or scatters."""
     attributes, (_, shape) = node_attributes(node), shaped(context.builder, data)
     if not node.op_type.endswith("ND"):
-        return checked_indices(context, indices, [shape[attributes.get("axis", 0)]])
+        return checked_along(context, data, attributes.get("axis", 0), indices)
     if is_symbolic(count := shaped(context.builder, indices)[1][-1]):
         raise ValueError("the last length of the indices must be constant")
     return checked_indices(context, indices, shape[attributes.get("batch_dims", 0) :][:count])
@@ -36,7 +36,10 @@ def _scatter(node: Node) -> Expr:
     data, indices, updates = map(node.tensor, node.proto.input)
     reduction = node.attributes.get("reduction", b"none").decode().replace("none", "update")
     indices = in_bounds(node.context, node.proto, data, indices)
-    return scattered(node.context, data, indices, updates, reduction)
+    if node.proto.op_type == "ScatterND":
+        return scattered(node.context, data, indices, updates, reduction)
+    axis = node.attributes.get("axis", 0)
+    return scattered_along(node.context, data, axis, indices, updates, reduction)
 
 
 def _required(node: Node, k: int, name: str) -> list[Expr]:
@@ -158,7 +161,7 @@ INDEXING: dict[str, Callable[[Node], Any]] = {
     "Slice": _slice,
     "Split": _split,
     "Gather": _gather,
-    "ScatterND": _scatter,
+    **dict.fromkeys(("Scatter", "ScatterElements", "ScatterND"), _scatter),
     "Reshape": _reshape,
     "Squeeze": _squeeze,
     "Expand": _expand,

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import tvm
 
 from .._tvm.expressions import Expr, is_symbolic
-from .broadcasting import agreeing
+from .broadcasting import agreeing, with_equal_axes
 from .lengths import Context, all_of
 from .onnx_indexing import INDEXING, in_bounds
 from .onnx_inputs import Node, counted
@@ -16,11 +17,11 @@ from .onnx_nodes import node_attributes
 from .padding import emit_pad
 from .sampling import EMITTERS
 from .sampling_calls import ONNX_SAMPLERS, onnx_sampling
-from .scalars import calculate
-from .tensors import entries, known_shape
+from .scalars import calculate, compare
+from .tensors import entries, known_shape, shaped
 
 _POOLS = ("MaxPool", "AveragePool", "LpPool")
-_INDEXED = ("GatherElements", "ScatterElements", "Scatter", "GatherND")
+_INDEXED = ("GatherElements", "GatherND")
 _BROADCASTING = {
     *("Add", "Sub", "Mul", "Div", "Mod", "Pow", "Sum", "Mean", "Min", "Max", "PRelu", "Where"),
     *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "And", "Or", "Xor"),
@@ -30,17 +31,48 @@ _BROADCASTING = {
 
 def prepared(context: Context, node: Any, values: list[Any]) -> list[Any]:
     """Returns the inputs ``values`` with the lengths and indices that TVM relies on."""
+    attributes, shapes = node_attributes(node), [known_shape(value) for value in values]
+    if None not in shapes:
+        _demand_enough(context, node, values)
+        if equation := _equation(node.op_type, attributes, values):
+            values = with_equal_axes(context, values, equation)
     if node.op_type in _BROADCASTING:
         return agreeing(context, values)
     if node.op_type == "MatMul":
         return agreeing(context, values, skipped=(-1, -2))
     if node.op_type == "Concat":
-        return agreeing(context, values, [node_attributes(node)["axis"]], broadcasts=False)
+        return agreeing(context, values, [attributes["axis"]], broadcasts=False)
     if node.op_type in _INDEXED:
         return [values[0], in_bounds(context, node, *values[:2]), *values[2:]]
     if sum(any(map(is_symbolic, known_shape(value) or ())) for value in values) > 1:
         return [_as_declared(context, value) for value in values]
     return values
+
+
+def _equation(op_type: str, attributes: dict[str, Any], values: list[Any]) -> str:
+    """Returns the axes of a product's operands in Einsum's notation, or "" for other operators."""
+    if op_type == "MatMul":
+        return "k,k" if values[1].ty.ndim == 1 else "k,kn"
+    if op_type == "Gemm":
+        a, b = (
+            "km" if attributes.get("transA") else "mk",
+            "nk" if attributes.get("transB") else "kn",
+        )
+        return f"{a},{b}"
+    return attributes["equation"].decode() if op_type == "Einsum" else ""
+
+
+def _demand_enough(context: Context, node: Any, values: list[Any]) -> None:
+    """Checks the lengths that TVM's TopK and SpaceToDepth take on trust."""
+    attributes = node_attributes(node)
+    if node.op_type == "TopK" and isinstance(values[-1], tvm.ir.GenericConst) and values[1:]:
+        n = shaped(context.builder, values[0])[1][attributes.get("axis", -1)]
+        k = values[1].value.numpy().item()
+        context.demand(compare(operator.ge, n, k), "k is more than the axis has")
+    if node.op_type == "SpaceToDepth":
+        lengths = shaped(context.builder, values[0])[1][2:]
+        tests = [compare(operator.eq, n % attributes["blocksize"], 0) for n in lengths]
+        context.demand(all_of(tests), "blocksize does not divide the height and the width")
 
 
 def _as_declared(context: Context, value: Any) -> Any:

@@ -16,7 +16,6 @@ from .broadcasting import agreeing
 from .copies import with_compilable_copies
 from .emit import naming
 from .extras import require
-from .gathering import checked_indices
 from .interpolate import load_operator
 from .lengths import Context
 from .tensors import as_dtype, dtype_of, is_tensor, known_shape, shaped, signed_entries
@@ -101,9 +100,12 @@ class Importer(ProgramImporter):
             return self.as_recorded(self.at(node), result, node.meta.get("val"))
 
     def prepare(self, node: Any) -> None:
-        """Gives the operands of ``node`` the dtype, lengths and indices that TVM relies on."""
+        """Gives the operands of ``node`` the dtype and the lengths that TVM relies on."""
         context, name = self.at(node), node.target.__name__
         tensors = [operand for operand in node.all_input_nodes if is_tensor(self.env[operand])]
+        for operand in tensors:
+            if _is_promoted(node, dtype_of(x := self.env[operand])):
+                self.env[operand] = as_dtype(context.builder, x, dtype_name(node.meta["val"]))
         if name in _CONCATENATIONS or (_is_pointwise(node) and len(tensors) > 1):
             values, joined = [self.env[operand] for operand in tensors], ()
             if name in _CONCATENATIONS:
@@ -114,10 +116,6 @@ class Importer(ProgramImporter):
             self.env.update(
                 zip(tensors, agreeing(context, values, joined, not joined), strict=True)
             )
-        elif name.startswith("scatter"):
-            x, dim, index = self.values(node.args[:3])
-            lengths = [shaped(context.builder, x)[1][dim]]
-            self.env[node.args[2]] = checked_indices(context, index, lengths, from_end=False)
 
     def as_recorded(self, context: Context, result: Any, example: Any) -> Any:
         """Returns ``result`` with the dtype and the lengths that torch has recorded."""
@@ -171,6 +169,14 @@ class Importer(ProgramImporter):
 
 def _is_pointwise(node: Any) -> bool:
     return torch.Tag.pointwise in getattr(node.target, "tags", ())
+
+
+def _is_promoted(node: Any, dtype: str) -> bool:
+    """Whether torch first casts an operand of ``dtype`` to that of the result. TVM would not."""
+    if not isinstance(result := node.meta.get("val"), torch.Tensor):
+        return False
+    to_float = _is_pointwise(node) and "int" in dtype and result.is_floating_point()
+    return to_float or node.target.__name__ == "cumsum.default"
 
 
 def from_exported_program(

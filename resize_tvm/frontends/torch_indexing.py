@@ -13,11 +13,11 @@ from tvm import relax
 from .._tvm.expressions import Expr, is_symbolic
 from . import indexing
 from .broadcasting import agreeing, expanded
-from .gathering import checked_indices, position, scattered
+from .gathering import checked_along, checked_indices, position, scattered, scattered_along
 from .indexing import Range
-from .lengths import Context
+from .lengths import Context, all_of
 from .scalars import compare, same, select, settled
-from .tensors import as_dtype, dtype_of, shaped
+from .tensors import as_dtype, dtype_of, is_tensor, shaped
 
 
 def _shape(context: Context, x: Expr) -> list[Expr]:
@@ -66,6 +66,8 @@ def _squeeze(context: Context, x: Expr, dims: int | Sequence[int]) -> Expr:
     """Unlike TVM's, torch's squeeze keeps an axis that is longer than 1."""
     shape, listed = _shape(context, x), [dims] if isinstance(dims, int) else dims
     axes = [dim for dim in listed if shape and same(shape[dim], 1)]
+    kept = [compare(operator.ne, shape[dim], 1) for dim in listed if shape and dim not in axes]
+    context.demand(all_of(kept), "a dynamic length is 1, so the result would have fewer axes")
     return context.builder.emit(relax.op.squeeze(x, axes)) if axes else x
 
 
@@ -92,8 +94,17 @@ def _embedding(context: Context, weight: Expr, indices: Expr, *for_gradients: An
 
 
 def _gather(context: Context, x: Expr, dim: int, index: Expr, sparse_grad: bool = False) -> Expr:
-    index = checked_indices(context, index, [_shape(context, x)[dim]], from_end=False)
+    index = checked_along(context, x, dim, index, from_end=False)
     return context.builder.emit(relax.op.gather_elements(x, index, dim % x.ty.ndim))
+
+
+def _scatter(context: Context, x: Expr, dim: int, index: Expr, src: Any) -> Expr:
+    index, shape = checked_along(context, x, dim, index, from_end=False), _shape(context, index)
+    if not is_tensor(src):
+        src = expanded(context, relax.const(src, dtype_of(x)), shape)
+    for axis, n in enumerate(shape):  # torch ignores the part of src that has no index.
+        src = _slice(context, src, axis, 0, n)
+    return scattered_along(context, x, dim, index, src, "update")
 
 
 class _Indexed(NamedTuple):
@@ -179,6 +190,7 @@ INDEXING: dict[str, Callable[..., Any]] = {
     "index_select.default": _index_select,
     "embedding.default": _embedding,
     "gather.default": _gather,
+    **dict.fromkeys(("scatter.src", "scatter.value"), _scatter),
     "index.Tensor": _index,
     "index_put.default": _index_put,
     "narrow.default": _narrow,

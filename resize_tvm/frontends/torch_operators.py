@@ -164,6 +164,8 @@ CONVERTERS: dict[str, Callable[..., Expr]] = {
     "floor_divide.default": partial(_divide, rounding_mode="floor"),
     "sym_size.int": lambda context, x, dim: shaped(context.builder, x)[1][dim],
     "sym_numel.default": lambda context, x: math.prod(shaped(context.builder, x)[1]),
+    # torch asserts that a slice's offset is not negative. Here a slice is a copy.
+    "sym_storage_offset.default": lambda context, x: 0,
     "_assert_scalar.default": _assertion,
 }
 """The converter of each ATen operator. It takes a `Context` and then the operator's arguments."""

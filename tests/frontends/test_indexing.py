@@ -17,7 +17,7 @@ from resize_tvm import from_exported_program, from_fx, from_onnx
 from resize_tvm._tvm.expressions import term_count
 
 exhaustive = pytest.mark.exhaustive
-X = noise((3, 4))
+X, EYE = noise((3, 4)), np.eye(4, dtype="float32")
 
 
 def ints(*numbers):
@@ -40,6 +40,33 @@ CASES = {
         "y = ScatterND (x, k, v)",
         [X, ints([-1]), X[:1]],
         [X, ints([3]), X[:1]],
+    ),
+    "ScatterElements": (  # Its indices may cover only a corner of the data.
+        "int64[p, q] k, float[p, q] v",
+        "y = ScatterElements (x, k, v)",
+        [X, ints([2, -2]), X[:1, :2]],
+        [X[:, :1], ints([2, -2]), X[:1, :2]],
+    ),
+    "GatherElements": (
+        "int64[p, q] k",
+        "y = GatherElements (x, k)",
+        [X, ints([2, -2])],
+        [X[:, :1], ints([2, -2])],
+    ),
+    "MatMul": ("float[p, q] k", "y = MatMul (x, k)", [X, EYE], [X, EYE[:3]]),
+    "Gemm": ("float[p, q] k", "y = Gemm <transB = 1> (x, k)", [X, EYE[:3]], [X, EYE[:, :3]]),
+    "Einsum": (
+        "float[p, q] k",
+        'y = Einsum <equation = "...j, jk -> ...k"> (x, k)',
+        [X, EYE],
+        [X, EYE[:3]],
+    ),
+    "TopK": ("", "k = Constant <value_ints = [3]> ()  y, z = TopK (x, k)", [X], [X[:, :2]]),
+    "SpaceToDepth": (
+        "float[1, 1, p, q] k",
+        "y = SpaceToDepth <blocksize = 2> (k)",
+        [X, EYE[None, None]],
+        [X, X[None, None]],
     ),
 }
 
@@ -139,6 +166,60 @@ def test_fx_drops_an_indexed_axis_and_keeps_a_statement():
 
     mod, judge = imported("fx", Apply(scale), [x := noise((2, 2, 3))])
     np.testing.assert_allclose(compiled(mod)(x), judge(x), rtol=1e-6, strict=True)
+
+
+@pytest.mark.parametrize("dynamic", [set(), pytest.param({0, 1}, marks=exhaustive)])
+def test_torch_scatters_into_a_corner(dynamic):
+    def scatter(x):
+        index = torch.tensor([[2, 0], [1, 2]])
+        return x.scatter(0, index, x * 2) + x.scatter(-1, index, 5.0)
+
+    mod, judge = imported("export", Apply(scatter), [X], dynamic)
+    x = noise((4, 6)) if dynamic else X
+    np.testing.assert_array_equal(compiled(mod)(x), judge(x), strict=True)
+
+
+@exhaustive
+@pytest.mark.parametrize("axes", [(), (0,)])
+def test_a_squeeze_refuses_a_dynamic_length_of_one(axes):
+    mod, judge = imported("fx", Apply(lambda x: x[::2].squeeze(*axes)), [X], {0})
+    run = compiled(mod)
+    np.testing.assert_array_equal(run(X), judge(X), strict=True)
+    with pytest.raises(ValueError, match=r"^node 'squeeze.*fewer axes"):
+        run(X[:2])
+
+
+@exhaustive
+def test_integers_take_the_dtype_of_torchs_result():
+    def promote(x):
+        return x.clamp(1.5, 6.5) + x**0.5 + (x > 3).cumsum(1) + (x * 20).cumsum(0)
+
+    mod, judge = imported(
+        "export", Apply(promote), [x := np.arange(12, dtype="uint8").reshape(3, 4)]
+    )
+    np.testing.assert_allclose(compiled(mod)(x), judge(x), rtol=1e-6, strict=True)
+
+
+def centre_crop(x):
+    """torch cannot tell the length of this slice, and asserts on its offset in memory."""
+    short = torch.sym_min(x.shape[2], x.shape[3])
+    y = F.interpolate(x, (8 * x.shape[2] // short, 8 * x.shape[3] // short), mode="bilinear")
+    top = (y.shape[2] - 6) // 2
+    return y[:, :, top : top + 6]
+
+
+def padded_skip(x):
+    """torch's solver of constraints fails on the guard of this sum."""
+    x = F.pad(x, (0, (8 - x.shape[3] % 8) % 8, 0, (8 - x.shape[2] % 8) % 8))
+    return x + F.interpolate(F.max_pool2d(F.max_pool2d(x, 3, 2, 1), 2), scale_factor=4.0)
+
+
+@exhaustive
+@pytest.mark.parametrize("function", [centre_crop, padded_skip])
+def test_fx_takes_what_troubles_the_export(function):
+    mod, judge = imported("fx", Apply(function), [noise((1, 2, 9, 12))], {2, 3})
+    x = noise((1, 2, 21, 16))
+    np.testing.assert_allclose(compiled(mod)(x), judge(x), atol=1e-5, strict=True)
 
 
 @exhaustive
