@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 from unittest import mock
 
-from tvm import IRModule, tirx
+from tvm import IRModule, relax, tirx
 
 from .._tvm.expressions import Expr, int64, is_symbolic, plain, simplified, substituted
 from .emit import naming
@@ -112,6 +112,15 @@ def _examples(input_info: Sequence[tuple[Sequence[Expr], Any]]) -> list[Any]:
     return examples
 
 
+def _with_sorted_weights(main: Any, names: Sequence[str]) -> Any:
+    """Returns ``main`` taking its weights in the order of their ``names``, as TVM's does."""
+    inputs = int(main.attrs["num_input"])
+    order = sorted(range(len(names)), key=names.__getitem__)
+    params = [*main.params[:inputs], *(main.params[inputs + k] for k in order)]
+    ordered = relax.Function(params, main.body, main.ret_ty, main.is_pure, main.attrs)
+    return ordered.with_attr("params", [main.attrs["params"][k] for k in order])
+
+
 def from_fx(
     model: Any,
     input_info: list[tuple[tuple[int, ...], str]],
@@ -152,10 +161,13 @@ def from_fx(
     importer.input_shapes = shapes
     if exported.call_spec.out_spec.is_leaf():  # The model returns a tensor, and not a tuple.
         unwrap_unit_return_tuple, no_bind_return_tuple = True, False
-    return importer.from_exported_program(
+    mod = importer.from_exported_program(
         program,
         keep_params_as_input,
         unwrap_unit_return_tuple,
         no_bind_return_tuple,
         custom_convert_map,
     )
+    if keep_params_as_input:
+        mod["main"] = _with_sorted_weights(mod["main"], program.graph_signature.parameters)
+    return mod

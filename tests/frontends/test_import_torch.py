@@ -9,6 +9,7 @@ import torch.nn.functional as F
 import tvm
 from models import ROUTES, Apply, compiled, imported, noise
 from torch import nn
+from tvm import relax
 
 from resize_tvm import from_exported_program, from_fx
 
@@ -122,6 +123,19 @@ def test_dynamic_nearest_picks_torchs_pixels(mode, dtype, rng):
     for *lengths, h, w in [*known, *rng.integers(1, [65, 65, 129, 129], (300, 4))]:
         x, skip = noise((1, 1, *lengths), dtype), np.empty((1, 1, h, w), dtype)
         np.testing.assert_array_equal(run(x, skip), judge(x, skip))
+
+
+def test_fx_takes_weights_in_the_order_of_their_names():
+    """As TVM's does. A norm's weight and bias have one shape, so a swap would raise no error."""
+    model = torch.nn.Sequential(torch.nn.BatchNorm2d(2), torch.nn.Upsample(scale_factor=2)).eval()
+    x = noise((1, 2, 3, 4))
+    graph = torch.fx.symbolic_trace(model)
+    mod = from_fx(graph, [(x.shape, "float32")], keep_params_as_input=True)
+    mod, stored = relax.frontend.detach_params(mod)
+    bias, weight = (each.numpy() for each in stored["main"])
+    assert bias.tolist() == [0, 0] and weight.tolist() == [1, 1]
+    want = model(torch.from_numpy(x)).detach()
+    np.testing.assert_allclose(compiled(mod)(x, bias, weight), want, rtol=1e-5)
 
 
 def test_dynamic_nearest_keeps_a_scale_only_where_torch_does():
