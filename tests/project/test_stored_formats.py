@@ -65,7 +65,7 @@ def test_the_results_of_an_exported_bundle(database):
     assert not imported.result.wrong and not imported.result.failed
 
 
-@pytest.mark.parametrize(("line", "mode"), enumerate(["nearest", "nearest-exact"]))
+@pytest.mark.parametrize(("line", "mode"), [(0, "nearest"), (1, "nearest-exact")])
 def test_the_plans_of_a_dynamic_module(line, mode):
     """Commit cb7f5d7 wrote these, for torch's nearest at a scale of 2.2."""
     plan = from_json((V1 / "plans.jsonl").read_text().splitlines()[line])

@@ -61,7 +61,7 @@ def test_a_convention_imports_neither_its_library_nor_the_reference():
 def test_opencv_4_picks_in_fixed_point():
     """As OpenCV 4.11 to 4.14 gave it. Version 5 picks 0 2 3."""
     x = np.arange(4, dtype="uint8")[None]
-    spec = conventions.opencv(x.shape, x.dtype, (3, 1), 0, 0, "nearest-exact", "4.12.0")
+    spec = conventions.opencv(x.shape, x.dtype, (3, 1), 0, 0, "nearest-exact", version="4.12.0")
     assert resize(x, spec).tolist() == [[0, 1, 3]]
 
 
