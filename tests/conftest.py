@@ -27,7 +27,7 @@ else:  # `make test-reference` has topi_ref alone, so it leaves out comparisons 
 def pytest_addoption(parser):
     parser.addoption("--exhaustive", action="store_true", help="also run the long sweeps")
     parser.addoption(
-        "--tenth", metavar="COMMIT", help="run only a tenth of the long sweeps, chosen by COMMIT"
+        "--tenth", metavar="DATE", help="run only a tenth of the long sweeps, chosen by DATE"
     )
     parser.addoption("--pretrained", action="store_true", help="also download and tune models")
 
@@ -48,11 +48,11 @@ def is_wanted(item, config):
     if item.get_closest_marker("pretrained") and not config.getoption("--pretrained"):
         return False
     is_long = item.get_closest_marker("exhaustive") is not None
-    commit = config.getoption("--tenth")
-    if commit is None:
+    date = config.getoption("--tenth")
+    if date is None:
         return not is_long or config.getoption("--exhaustive")
     # Python's own hash differs between processes, and every xdist worker must choose the same.
-    digest = hashlib.sha256(f"{commit} {item.nodeid}".encode()).hexdigest()
+    digest = hashlib.sha256(f"{date} {item.nodeid}".encode()).hexdigest()
     return is_long and int(digest, 16) % 10 == 0
 
 
