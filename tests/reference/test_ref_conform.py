@@ -14,6 +14,7 @@ from case_rules import rule_of
 
 from topi_ref import cases, conform, conventions, resize
 from topi_ref.conformance.case import every_case
+from topi_ref.conformance.shrinking import shrink, weight
 
 EVERY = pytest.mark.parametrize("convention", conventions.__all__)
 
@@ -294,3 +295,9 @@ def test_antialias_that_is_skipped_for_a_mild_reduction_is_caught(convention):
 
     mode = "linear" if convention == "onnx" else "bilinear"
     assert conform(lazy, convention, dtype="float32", mode=mode, shrink=False).failures
+
+
+@EVERY
+def test_shrinking_keeps_the_arguments_that_a_convention_needs(convention):
+    case = cases(convention)[0]
+    assert weight(shrink(case, lambda smaller: True)) < weight(case)

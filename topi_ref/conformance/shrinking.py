@@ -41,7 +41,7 @@ def _smaller(case: Case) -> Iterator[list[Call]]:
         return changed(**along)._replace(shape=_with(call.shape, p, k))
 
     for name in call.arguments:
-        yield [] if name in suite.required else [case.without(name).call]
+        yield [] if name in (*suite.required, *suite.lengths) else [case.without(name).call]
     yield [call._replace(memory="dense")] if call.memory != "dense" else []
     for p in sorted(range(case.rank), key=lambda p: p in resized):
         lengths = [] if frozen and p in resized else _shorter(call.shape[p])

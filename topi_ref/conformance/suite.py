@@ -58,7 +58,7 @@ class Suite:
     - ``on_request`` lists modes that need an extra argument. `cases` returns them only if asked.
     - ``version`` is the library's release that sets the expected values, whichever is installed.
 
-    Shrinking a failure reduces the arguments named in ``lengths``, never drops those in
+    Shrinking a failure reduces the arguments named in ``lengths``, never drops those or the
     ``required``, and tries only calls for which ``takes`` is true.
     """
 

@@ -56,7 +56,7 @@ SUITE = Suite(
     _calls,
     mode=lambda arguments: _NAMES[arguments.get("interpolation", _LINEAR["interpolation"])],
     lengths=("dsize",),
-    required=("dsize", "interpolation"),
+    required=("interpolation",),
     excuses=(
         Quirk(
             "OpenCV's cubic, Lanczos and shrinking area leave bytes within 1",

@@ -152,7 +152,7 @@ SUITE = Suite(
     _calls,
     mode=lambda arguments: arguments.get("method", "linear"),
     lengths=("size",),
-    required=("roi", "size", "method"),
+    required=("roi", "method"),
     excuses=_EXCUSES,
     bugs=_BUGS,
     takes=_takes,
