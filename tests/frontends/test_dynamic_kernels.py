@@ -51,7 +51,9 @@ def test_torch(dtype, options, wanted, row_kernels):
 
     mod, _ = imported("export", Resize(), [noise((1, 2, 30, 40), dtype)], dynamic=(2, 3))
     run = compiled(OptimizeResize("llvm")(mod))
-    assert wanted in kinds(row_kernels) and len(row_kernels) <= 6
+    # Floats also have a `Pixelwise` pass, for large reductions.
+    pixelwise = sum(type(each.horizontal).__name__ == "Pixelwise" for each in row_kernels)
+    assert wanted in kinds(row_kernels) and len(row_kernels) - pixelwise <= 6 and pixelwise <= 4
     for size in SIZES[1:]:  # torch.export takes no length of 1.
         x = noise((1, 2, *size), dtype)
         assert_matches(run(x), x, conventions.torch(x.shape, dtype, (20, 70), **options))
