@@ -140,8 +140,9 @@ def test_roi_align(ratio, opset):
 
 
 def roi_align(input, boxes, output_size, spatial_scale=1.0, sampling_ratio=-1, aligned=False):
-    """Has the signature of torchvision's function, which is also a leaf to ``torch.fx``."""
-    raise NotImplementedError
+    """Stands in for torchvision's function, which is also a leaf to ``torch.fx``."""
+    rois = torch.cat([F.pad(each, (1, 0), value=image) for image, each in enumerate(boxes)])
+    return traceable_roi_align()(input, rois, spatial_scale, *output_size, sampling_ratio, aligned)
 
 
 torch.fx.wrap("roi_align")
