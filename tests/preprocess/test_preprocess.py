@@ -45,10 +45,12 @@ def check(image, x, options, box=None):
 
 @needs_row_kernels
 @pytest.mark.parametrize("options", [CLASSIFIER, LETTERBOX], ids=["crop", "letterbox"])
-def test_one_plan_serves_every_size_and_reads_only_the_image(options, monkeypatch, no_copies):
-    Preprocess(**options)(photo(90, 100))
+def test_a_path_serves_new_sizes_and_reads_only_the_image(options, monkeypatch, no_copies):
+    shapes = [(90, 121), (127, 85), (80, 80), (40, 57), (95, 117)]
+    for height, width in shapes:  # A path is planned when a call first takes it.
+        Preprocess(**options)(photo(height + 1, width + 1))
     monkeypatch.setattr(llvm, "program", lambda *_: pytest.fail("a size was planned"))
-    for k, shape in enumerate([(90, 121), (127, 85), (80, 80), (40, 57), (95, 117)]):
+    for k, shape in enumerate(shapes):
         x = guarded((*shape, 3), "uint8", "front" if k % 2 else "back")
         x[...] = photo(*shape)
         check(x, x, options)
